@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.25)
+project(castiron VERSION 0.1.0 LANGUAGES C CXX)
+
+option(CASTIRON_BUILD_COMPILER "Build the compiler and the CLI, which need LLVM" ON)
+option(CASTIRON_BUILD_PYTHON "Build the Python module" OFF)
+option(CASTIRON_BUILD_TESTS "Build the tests and the examples" OFF)
+option(CASTIRON_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+include(cmake/Components.cmake)
+find_package(Threads REQUIRED)
+
+add_subdirectory(src/support)
+add_subdirectory(src/format)
+add_subdirectory(src/runtime)
+if(CASTIRON_BUILD_COMPILER)
+  add_subdirectory(src/compiler)
+  add_subdirectory(src/cli)
+endif()
+
+if(CASTIRON_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

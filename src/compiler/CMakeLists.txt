@@ -1,0 +1,10 @@
+# In the order of a model's path; each part uses only those above it.
+add_subdirectory(graph)
+add_subdirectory(reference)
+add_subdirectory(import)
+add_subdirectory(passes)
+add_subdirectory(target)
+add_subdirectory(kernel)
+add_subdirectory(llvm)
+add_subdirectory(cpu)
+add_subdirectory(plan)

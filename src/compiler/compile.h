@@ -1,0 +1,48 @@
+// The compiler library's interface, which the CLI and the Python module share. Failures are Errors.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "compiler/import/source.h"
+#include "support/error.h"
+#include "support/tensor.h"
+
+namespace castiron {
+
+struct Progress {
+  std::string stage;  // "reading the model", "compiling kernels"
+  int64_t done = 0;
+  int64_t total = 0;  // 0 where a stage has no steps to count
+};
+
+struct CompileOptions {
+  std::vector<std::string> targets = {"cpu"};
+  std::vector<ShapeOverride> shapes;
+  // Sizes of free axes to be fastest at; never a limit.
+  std::vector<std::pair<std::string, int64_t>> typical;
+  int opt_level = 3;
+  // If set, receives the graph after each pass and each kernel's assembly.
+  std::filesystem::path dump_directory;
+  // Called on the thread that called compile(). An exception from it ends the compile and reaches the caller.
+  std::function<void(const Progress&)> on_progress;
+};
+
+// The bytes of an engine file, as a uint8 tensor. The same model and options always give the same bytes.
+CASTIRON_EXPORT Tensor compile(const ModelSource& model, const CompileOptions& options);
+
+// What a model file holds, read without compiling it, so that it works for unsupported models too.
+CASTIRON_EXPORT ModelSummary summarize(const ModelSource& model);
+
+// Runs the model as imported, with no pass applied, on the reference interpreter.
+CASTIRON_EXPORT std::vector<NamedTensor> run_reference(const ModelSource& model,
+                                                       const CompileOptions& options,
+                                                       const std::vector<NamedTensor>& inputs);
+
+// Reads a serialised ONNX TensorProto, as in the .pb files of ONNX's test data.
+CASTIRON_EXPORT NamedTensor read_onnx_tensor(const std::filesystem::path& path);
+
+}  // namespace castiron

@@ -1,0 +1,93 @@
+// Builds a graph one primitive at a time, inferring types. Operands that do not fit are the user's Error,
+// which names the current layer and shows the shapes; what cannot be decided yet becomes a Check.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/graph/graph.h"
+#include "support/error.h"
+
+namespace castiron::graph {
+
+// Computes a node from constant operands; the reference interpreter supplies it.
+using ConstantFolder = std::function<Tensor(const Node&, const std::vector<Tensor>&)>;
+
+// Views that change nothing return their operand, and shape arithmetic on Sizes folds as it is built.
+// Axes may be negative, counting from the end.
+class Builder {
+ public:
+  Builder();
+  // Also folds each node whose operands are constants and whose result is small.
+  explicit Builder(ConstantFolder folder);
+  Builder(const Builder&) = delete;
+  Builder& operator=(const Builder&) = delete;
+  ~Builder();
+
+  // Names the nodes, checks and errors that follow.
+  void set_layer(std::string name);
+  const std::string& layer() const;
+  // An Error whose message starts with the current layer.
+  Error error(ErrorKind kind, const std::string& message, std::string hint = {}) const;
+
+  // Requires `condition` >= 0: nothing if that is provable, an Error if it is provably false, else a Check.
+  // Each "{}" in the message stands for one of `values`.
+  void require(const Dim& condition, std::string_view message, std::vector<Dim> values);
+  void require_equal(const Dim& a, const Dim& b, std::string_view message, std::vector<Dim> values);
+
+  Value input(std::string name, TensorType type, std::optional<Tensor> default_value = {});
+  void output(std::string name, Value value);
+  void freeze_input(std::string name);
+  // Drops the nodes that no output needs.
+  Graph finish();
+
+  Value constant(Tensor value);
+  Value scalar(DType dtype, double value);
+  // An int64 tensor of the given fixed shape; a Constant if every element is one.
+  Value sizes(std::vector<Dim> elements, std::vector<int64_t> shape);
+  Value iota(Shape shape, int axis);
+
+  // These broadcast their operands as NumPy does. Element types must already agree.
+  Value unary(UnaryOp op, Value x);
+  Value binary(BinaryOp op, Value a, Value b);
+  Value select(Value condition, Value if_true, Value if_false);
+  Value cast(Value x, DType dtype);
+
+  Value reshape(Value x, Shape shape);
+  Value transpose(Value x, std::vector<int> order);
+  // To exactly `shape`, adding leading axes as needed.
+  Value broadcast(Value x, Shape shape);
+  // The shape that NumPy's rules give two operands.
+  Shape broadcast_shape(const Shape& a, const Shape& b);
+  // The caller has clamped the range: `shape` is the result's, and every position it reads exists.
+  Value slice(Value x, std::vector<Dim> start, std::vector<int64_t> step, Shape shape);
+  // `fill` is a scalar for PadMode::Constant, and empty otherwise.
+  Value pad(Value x, PadMode mode, std::vector<Dim> before, std::vector<Dim> after, Value fill = {});
+  Value concat(std::vector<Value> parts, int axis);
+  Value gather(Value data, Value indices, int axis);
+
+  Value reduce(ReduceOp op, Value x, std::vector<int> axes);
+  Value window_reduce(ReduceOp op, Value x, Window window);
+  // Both of rank 2 or more; batch axes broadcast.
+  Value matmul(Value a, Value b);
+  Value conv(Value x, Value weights, Window window, int64_t groups);
+
+  // The primitive of `node`, from another graph, on new operands of the same types.
+  Value copy(const Node& node, std::vector<Value> operands);
+  void add_check(Check check);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// The elements of a Sizes node or of a small integer or bool constant.
+std::optional<std::vector<Dim>> known_sizes(Value value);
+
+// The one-element tensor that every element of `value` equals, if it is such a constant or a view of one.
+std::optional<Tensor> uniform_constant(Value value);
+
+}  // namespace castiron::graph

@@ -1,0 +1,42 @@
+// How the runtime calls a generated CPU kernel. Saved engines freeze this layout: it only grows, at the end.
+#pragma once
+
+#include <cstdint>
+
+namespace castiron::format {
+
+// Arena, packed and scratch memory are aligned to this. Inputs and outputs need only their element's
+// alignment.
+inline constexpr int64_t kBufferAlignment = 64;
+
+// A kernel that meets bad data, such as an index out of range, reports it here and stays inside its buffers.
+struct KernelFault {
+  int64_t code;  // 0: none; otherwise 1 + an index into Launch.faults
+  int64_t value;
+};
+
+struct KernelCall {
+  uint64_t size;  // sizeof(KernelCall) in the runtime that calls
+  void* const* buffers;
+  const int64_t* scalars;
+  // A worker takes consecutive tasks for as long as it can, so a task may prefetch for the one after it.
+  int64_t task;
+  int64_t task_count;
+  int64_t worker;
+  int64_t worker_count;
+  void* scratch;       // this worker's own; its contents do not last from one task to the next
+  KernelFault* fault;  // this worker's own
+  // Memory that this worker is likely to read first in the next launch; null if there is none.
+  const void* prefetch;
+  int64_t prefetch_bytes;
+  // For kernels that run one task on each worker at once. Null in every other launch.
+  void* barrier;
+};
+
+#ifdef __x86_64__
+using KernelFunction = void(__attribute__((sysv_abi)) *)(const KernelCall*);
+#else
+using KernelFunction = void (*)(const KernelCall*);
+#endif
+
+}  // namespace castiron::format

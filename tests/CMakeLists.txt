@@ -1,0 +1,8 @@
+find_package(GTest REQUIRED)
+
+# Each folder with a CMakeLists.txt holds the tests of one part.
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(suite IN LISTS suites)
+  cmake_path(GET suite PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()
