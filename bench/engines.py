@@ -1,0 +1,71 @@
+"""castiron and its peers, each at its best, behind one interface.
+
+Each library is imported only when it is opened, so that a process holds no other engine's threads.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from bench.layers import Array
+from bench.networks import INPUT, OUTPUT
+
+TOLERANCE = 1e-4
+
+Run = Callable[[Array], Array]
+Opener = Callable[[Path, int], Run]
+
+
+def relative_error(actual: Array, expected: Array) -> float:
+    """The L2 norm of the difference over that of `expected`; infinite if the shapes differ."""
+    if actual.shape != expected.shape:
+        return float("inf")
+    exact = expected.astype(np.float64)
+    return float(np.linalg.norm(actual - exact) / np.linalg.norm(exact))
+
+
+def open_castiron(path: Path, threads: int) -> Run:
+    """Takes an engine file, or a model to compile with the default options for this CPU."""
+    import castiron
+
+    engine = castiron.load(path) if path.suffix == ".iron" else castiron.compile(path, target="native")
+    runner = engine.runner(threads=threads)
+    return lambda images: runner.run({INPUT: images})[OUTPUT]
+
+
+def open_onnxruntime(path: Path, threads: int) -> Run:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime as ort
+
+    ort.disable_telemetry_events()
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.intra_op_num_threads = threads
+    options.inter_op_num_threads = 1
+    session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return lambda images: session.run(None, {INPUT: images})[0]
+
+
+def open_openvino(path: Path, threads: int) -> Run:
+    # OpenVINO sends usage data on import, unless this package is absent.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": threads,
+        # Otherwise it takes fewer threads than asked for where two CPUs share a core.
+        "ENABLE_HYPER_THREADING": True,
+    }
+    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+    return lambda images: request.infer({INPUT: images}, share_inputs=True, share_outputs=True)[0]
+
+
+# By the names of their Python distributions.
+PEERS: Mapping[str, Opener] = {"onnxruntime": open_onnxruntime, "openvino": open_openvino}
