@@ -1,0 +1,14 @@
+find_program(FLATC flatc REQUIRED)
+
+set(generated ${PROJECT_BINARY_DIR}/generated)
+add_custom_command(
+  OUTPUT ${generated}/format/engine_generated.h
+  COMMAND ${FLATC} --cpp --gen-object-api --scoped-enums -o ${generated}/format
+          ${CMAKE_CURRENT_SOURCE_DIR}/engine.fbs
+  DEPENDS engine.fbs
+  VERBATIM)
+
+# FlatBuffers and xxHash are used as headers alone, so cross builds need neither library.
+castiron_component(format USES support SOURCES cpu_features.cpp layout.cpp reader.cpp validate.cpp writer.cpp
+                                               ${generated}/format/engine_generated.h)
+target_include_directories(castiron_format SYSTEM PUBLIC ${generated})

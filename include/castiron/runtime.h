@@ -1,0 +1,216 @@
+// The castiron runtime: opens compiled engines and runs them.
+//
+// Errors    A function that can fail returns a castiron_error*: NULL on success, otherwise an error that the
+//           caller releases. A failed call sets its results to NULL and leaves every object usable.
+// Lifetime  Each object has one release function, which accepts NULL. Objects may be released in any order:
+//           a runner keeps its engine alive, and outputs, profiles and errors depend on neither.
+//           A pointer that an accessor returns lives as long as the object that it came from.
+// Threads   An engine is immutable, and any threads may use it at once. A runner serves one call at a time,
+//           from any thread; a call that overlaps another fails. Give each serving thread its own runner.
+// Growth    Option structs start with their own size and gain fields only at the end, where zero is the
+//           default. Structs that the library returns by pointer may also gain fields at the end.
+// Trust     An engine holds native code. Trust it as you would a shared library.
+#ifndef CASTIRON_RUNTIME_H
+#define CASTIRON_RUNTIME_H
+
+// NOLINTBEGIN(modernize-*, performance-enum-size, readability-identifier-naming): this header is C.
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define CASTIRON_API __attribute__((visibility("default")))
+#define CASTIRON_CHECKED CASTIRON_API __attribute__((warn_unused_result))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// The library's version, such as "0.1.0".
+CASTIRON_API const char* castiron_version(void);
+
+// ---- Errors ----
+
+typedef struct castiron_error castiron_error;
+
+typedef enum castiron_status {
+  CASTIRON_OK = 0,
+  CASTIRON_INVALID_ARGUMENT = 1,  // an option, a null pointer, a runner that is in use
+  CASTIRON_INVALID_MODEL = 2,
+  CASTIRON_UNSUPPORTED = 3,
+  CASTIRON_INVALID_INPUT = 4,     // a tensor that does not fit the model
+  CASTIRON_INVALID_ENGINE = 5,    // an engine that is damaged or from a later format
+  CASTIRON_NO_USABLE_DEVICE = 6,  // no variant of the engine runs on this machine
+  CASTIRON_IO = 7,
+  CASTIRON_OUT_OF_MEMORY = 8,
+  CASTIRON_CANCELLED = 9,
+  CASTIRON_INTERNAL = 10  // a bug in castiron
+} castiron_status;
+
+// CASTIRON_OK for NULL.
+CASTIRON_API castiron_status castiron_error_status(const castiron_error* error);
+// What happened, in UTF-8.
+CASTIRON_API const char* castiron_error_message(const castiron_error* error);
+// What to do next; "" if there is nothing to add.
+CASTIRON_API const char* castiron_error_hint(const castiron_error* error);
+CASTIRON_API void castiron_error_release(castiron_error* error);
+
+// ---- Tensors ----
+
+// One of the values below, which are ONNX's.
+typedef int32_t castiron_dtype;
+enum {
+  CASTIRON_FLOAT32 = 1,
+  CASTIRON_UINT8 = 2,
+  CASTIRON_INT8 = 3,
+  CASTIRON_UINT16 = 4,
+  CASTIRON_INT16 = 5,
+  CASTIRON_INT32 = 6,
+  CASTIRON_INT64 = 7,
+  CASTIRON_BOOL = 9,  // one byte, 0 or 1
+  CASTIRON_FLOAT16 = 10,
+  CASTIRON_FLOAT64 = 11,
+  CASTIRON_UINT32 = 12,
+  CASTIRON_UINT64 = 13,
+  CASTIRON_BFLOAT16 = 16
+};
+
+// NumPy's name, such as "float32"; "unknown" if `dtype` is none of the above.
+CASTIRON_API const char* castiron_dtype_name(castiron_dtype dtype);
+// The size of one element; 0 if `dtype` is none of the above.
+CASTIRON_API size_t castiron_dtype_bytes(castiron_dtype dtype);
+
+// A dense, row-major array that the caller lends to one call. The runtime only reads it.
+typedef struct castiron_input {
+  const char* name;
+  castiron_dtype dtype;
+  size_t rank;
+  const int64_t* shape;
+  const void* data;       // at any alignment; may be NULL if there are no elements
+  const void* extension;  // reserved: must be NULL
+} castiron_input;
+
+// A dense, row-major array that the runtime allocates and the caller owns.
+typedef struct castiron_output {
+  const char* name;
+  castiron_dtype dtype;
+  size_t rank;
+  const int64_t* shape;
+  void* data;  // aligned to 64 bytes
+  size_t bytes;
+} castiron_output;
+
+CASTIRON_API void castiron_output_release(castiron_output* output);
+
+// An input or output as the model declares it.
+typedef struct castiron_tensor_spec {
+  const char* name;
+  castiron_dtype dtype;
+  size_t rank;
+  const int64_t* shape;           // -1 for a free axis
+  const char* const* axis_names;  // a free axis's name or formula; "" for a fixed one
+  bool optional;                  // an input that may be left out
+} castiron_tensor_spec;
+
+// ---- Engines ----
+
+typedef struct castiron_engine castiron_engine;
+
+// Opens an engine and checks all of it; no code in it runs yet. The file stays open. Deleting it, or renaming
+// another over it, changes nothing. If it is overwritten in place, runners keep working, and calls that have
+// to read it again (saving, the first runner of a variant) fail.
+CASTIRON_CHECKED castiron_error* castiron_engine_open(const char* path, castiron_engine** engine);
+
+// Borrows `size` bytes, at any alignment, which must not change. Unless `release` is NULL, it is called with
+// `context` exactly once, when the bytes are no longer needed: before this call returns, if it fails.
+CASTIRON_CHECKED castiron_error* castiron_engine_borrow_memory(const void* data, size_t size,
+                                                               void (*release)(void* context), void* context,
+                                                               castiron_engine** engine);
+
+// Keeps its own copy of the bytes.
+CASTIRON_CHECKED castiron_error* castiron_engine_copy_memory(const void* data, size_t size,
+                                                             castiron_engine** engine);
+
+CASTIRON_API void castiron_engine_release(castiron_engine* engine);
+
+// Replaces `path` in one step; a failure leaves what was there.
+CASTIRON_CHECKED castiron_error* castiron_engine_save(const castiron_engine* engine, const char* path);
+
+// The signature, in the model's order. An index out of range gives NULL.
+CASTIRON_API size_t castiron_engine_input_count(const castiron_engine* engine);
+CASTIRON_API size_t castiron_engine_output_count(const castiron_engine* engine);
+CASTIRON_API const castiron_tensor_spec* castiron_engine_input(const castiron_engine* engine, size_t index);
+CASTIRON_API const castiron_tensor_spec* castiron_engine_output(const castiron_engine* engine, size_t index);
+
+// The code for one kind of CPU.
+typedef struct castiron_variant {
+  const char* name;  // "x86-64-v3"
+  bool usable;       // whether this machine can run it
+} castiron_variant;
+
+// The variants, best first. An index out of range gives NULL.
+CASTIRON_API size_t castiron_engine_variant_count(const castiron_engine* engine);
+CASTIRON_API const castiron_variant* castiron_engine_variant(const castiron_engine* engine, size_t index);
+
+// ---- Runners ----
+
+typedef struct castiron_runner castiron_runner;
+
+// Start from {.struct_size = sizeof(castiron_runner_options)}.
+typedef struct castiron_runner_options {
+  size_t struct_size;
+  // "auto" (the default) or "cpu".
+  const char* device;
+  // How many threads compute, the caller's included. The default is the number of physical cores that the
+  // affinity mask and the cgroup quota allow.
+  int64_t threads;
+  // The name of the variant to run. The default is the best usable one.
+  const char* variant;
+} castiron_runner_options;
+
+// A runner owns threads and working memory. The first runner of a variant also packs the weights, which later
+// ones share. `options` may be NULL. An idle runner uses no CPU, and still works in a forked child.
+CASTIRON_CHECKED castiron_error* castiron_runner_create(const castiron_engine* engine,
+                                                        const castiron_runner_options* options,
+                                                        castiron_runner** runner);
+
+// No call on the runner may be in progress.
+CASTIRON_API void castiron_runner_release(castiron_runner* runner);
+
+CASTIRON_API const char* castiron_runner_variant(const castiron_runner* runner);
+CASTIRON_API int64_t castiron_runner_threads(const castiron_runner* runner);
+
+// Runs the model on `inputs`, given in any order. `output_count` must be the engine's; `outputs` receives
+// them in the model's order, each to be released with castiron_output_release.
+CASTIRON_CHECKED castiron_error* castiron_runner_run(castiron_runner* runner, const castiron_input* inputs,
+                                                     size_t input_count, castiron_output** outputs,
+                                                     size_t output_count);
+
+// ---- Profiles ----
+
+typedef struct castiron_profile castiron_profile;
+
+// One kernel launch.
+typedef struct castiron_profile_entry {
+  const char* const* layers;  // the model's layers that it computes, the main one first
+  size_t layer_count;
+  const char* kernel;  // its schedule, for people
+  double seconds;
+  int64_t flops;  // the layers' operation count
+} castiron_profile_entry;
+
+// Runs the model once, timing each launch, and discards the outputs.
+CASTIRON_CHECKED castiron_error* castiron_runner_profile(castiron_runner* runner,
+                                                         const castiron_input* inputs, size_t input_count,
+                                                         castiron_profile** profile);
+
+// The launches that ran, in order. An index out of range gives NULL.
+CASTIRON_API size_t castiron_profile_count(const castiron_profile* profile);
+CASTIRON_API const castiron_profile_entry* castiron_profile_at(const castiron_profile* profile, size_t index);
+CASTIRON_API void castiron_profile_release(castiron_profile* profile);
+
+#ifdef __cplusplus
+}
+#endif
+// NOLINTEND(modernize-*, performance-enum-size, readability-identifier-naming)
+
+#endif  // CASTIRON_RUNTIME_H

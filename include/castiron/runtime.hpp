@@ -1,0 +1,261 @@
+// The runtime for C++20: runtime.h with ownership in types and errors as exceptions. The rules for threads
+// and lifetimes are the ones stated there.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <initializer_list>
+#include <memory>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "castiron/runtime.h"
+
+namespace castiron::runtime {
+
+class Error : public std::runtime_error {
+ public:
+  // what() is the message, then the hint on a line of its own.
+  Error(castiron_status status, std::string message, std::string hint = {})
+      : std::runtime_error(hint.empty() ? message : message + "\n  hint: " + hint),
+        status_(status),
+        message_(std::move(message)),
+        hint_(std::move(hint)) {}
+
+  castiron_status status() const noexcept { return status_; }
+  const std::string& message() const noexcept { return message_; }
+  const std::string& hint() const noexcept { return hint_; }
+
+ private:
+  castiron_status status_;
+  std::string message_;
+  std::string hint_;
+};
+
+namespace detail {
+
+template <auto kRelease>
+struct Releaser {
+  void operator()(auto* object) const { kRelease(object); }
+};
+
+template <typename T, auto kRelease>
+using Owned = std::unique_ptr<T, Releaser<kRelease>>;
+
+inline void check(castiron_error* error) {
+  if (error == nullptr) return;
+  const Owned<castiron_error, castiron_error_release> owned(error);
+  throw Error(castiron_error_status(error), castiron_error_message(error), castiron_error_hint(error));
+}
+
+// C would stop reading at a NUL, and so use another name.
+inline const char* c_string(const std::string& text) {
+  if (text.find('\0') == std::string::npos) return text.c_str();
+  throw Error(CASTIRON_INVALID_ARGUMENT, "a path or name holds a NUL byte");
+}
+
+}  // namespace detail
+
+// The element type that a C++ type stands for; 0 if there is none.
+template <typename T>
+inline constexpr castiron_dtype kDTypeOf = 0;
+// clang-format off
+template <> inline constexpr castiron_dtype kDTypeOf<float> = CASTIRON_FLOAT32;
+template <> inline constexpr castiron_dtype kDTypeOf<double> = CASTIRON_FLOAT64;
+template <> inline constexpr castiron_dtype kDTypeOf<bool> = CASTIRON_BOOL;
+template <> inline constexpr castiron_dtype kDTypeOf<int8_t> = CASTIRON_INT8;
+template <> inline constexpr castiron_dtype kDTypeOf<int16_t> = CASTIRON_INT16;
+template <> inline constexpr castiron_dtype kDTypeOf<int32_t> = CASTIRON_INT32;
+template <> inline constexpr castiron_dtype kDTypeOf<int64_t> = CASTIRON_INT64;
+template <> inline constexpr castiron_dtype kDTypeOf<uint8_t> = CASTIRON_UINT8;
+template <> inline constexpr castiron_dtype kDTypeOf<uint16_t> = CASTIRON_UINT16;
+template <> inline constexpr castiron_dtype kDTypeOf<uint32_t> = CASTIRON_UINT32;
+template <> inline constexpr castiron_dtype kDTypeOf<uint64_t> = CASTIRON_UINT64;
+// clang-format on
+
+// A view: its name, shape and data must live until the run ends.
+using Input = castiron_input;
+
+inline Input input(const char* name, castiron_dtype dtype, std::span<const int64_t> shape, const void* data) {
+  return {name, dtype, shape.size(), shape.data(), data, nullptr};
+}
+
+template <typename T>
+  requires(kDTypeOf<T> != 0)
+Input input(const char* name, std::span<const int64_t> shape, const T* data) {
+  return input(name, kDTypeOf<T>, shape, data);
+}
+
+// Owns its elements, and may outlive the runner and the engine.
+class Output {
+ public:
+  explicit Output(castiron_output* output) : output_(output) {}
+
+  std::string_view name() const { return output_->name; }
+  castiron_dtype dtype() const { return output_->dtype; }
+  std::span<const int64_t> shape() const { return {output_->shape, output_->rank}; }
+  std::span<std::byte> bytes() const { return {static_cast<std::byte*>(output_->data), output_->bytes}; }
+
+  template <typename T>
+    requires(kDTypeOf<T> != 0)
+  std::span<T> elements() const {
+    if (kDTypeOf<T> != dtype()) {
+      throw Error(CASTIRON_INVALID_ARGUMENT, "output '" + std::string(name()) + "' holds " +
+                                                 castiron_dtype_name(dtype()) + ", not " +
+                                                 castiron_dtype_name(kDTypeOf<T>));
+    }
+    return {static_cast<T*>(output_->data), output_->bytes / sizeof(T)};
+  }
+
+  // Hands the output to the caller, who then calls castiron_output_release.
+  castiron_output* release() { return output_.release(); }
+
+ private:
+  detail::Owned<castiron_output, castiron_output_release> output_;
+};
+
+struct Axis {
+  int64_t size = 0;  // -1 if free
+  std::string name;  // of a free axis
+};
+
+struct TensorSpec {
+  std::string name;
+  castiron_dtype dtype = 0;
+  std::vector<Axis> shape;
+  bool optional = false;
+};
+
+struct Variant {
+  std::string name;
+  bool usable = false;
+};
+
+struct ProfileEntry {
+  std::vector<std::string> layers;
+  std::string kernel;
+  double seconds = 0;
+  int64_t flops = 0;
+};
+
+struct RunnerOptions {
+  std::string device = "auto";
+  int64_t threads = 0;  // 0: the physical cores that the process may use
+  std::string variant;  // empty: the best usable one
+};
+
+class Runner {
+ public:
+  std::string variant() const { return castiron_runner_variant(runner_.get()); }
+  int64_t threads() const { return castiron_runner_threads(runner_.get()); }
+
+  // The outputs, in the model's order.
+  std::vector<Output> run(std::span<const Input> inputs) {
+    std::vector<castiron_output*> handles(output_count_);
+    std::vector<Output> outputs;
+    outputs.reserve(output_count_);
+    detail::check(
+        castiron_runner_run(runner_.get(), inputs.data(), inputs.size(), handles.data(), handles.size()));
+    for (castiron_output* handle : handles) outputs.emplace_back(handle);
+    return outputs;
+  }
+
+  std::vector<Output> run(std::initializer_list<Input> inputs) { return run(std::span(inputs)); }
+
+  // Runs once, and returns the launches that ran, in order.
+  std::vector<ProfileEntry> profile(std::span<const Input> inputs) {
+    castiron_profile* profile = nullptr;
+    detail::check(castiron_runner_profile(runner_.get(), inputs.data(), inputs.size(), &profile));
+    const detail::Owned<castiron_profile, castiron_profile_release> owned(profile);
+    std::vector<ProfileEntry> entries;
+    while (const castiron_profile_entry* entry = castiron_profile_at(profile, entries.size())) {
+      entries.push_back(
+          {{entry->layers, entry->layers + entry->layer_count}, entry->kernel, entry->seconds, entry->flops});
+    }
+    return entries;
+  }
+
+  castiron_runner* get() const { return runner_.get(); }
+
+ private:
+  friend class Engine;
+  Runner(castiron_runner* runner, size_t output_count) : runner_(runner), output_count_(output_count) {}
+
+  detail::Owned<castiron_runner, castiron_runner_release> runner_;
+  size_t output_count_;
+};
+
+// Copies share one engine.
+class Engine {
+ public:
+  static Engine open(const std::filesystem::path& path) {
+    castiron_engine* engine = nullptr;
+    detail::check(castiron_engine_open(detail::c_string(path.string()), &engine));
+    return Engine(engine);
+  }
+
+  // Holds `owner` for as long as it needs `bytes`. With no owner, they must outlive the engine and its
+  // runners.
+  static Engine borrow_memory(std::span<const std::byte> bytes, std::shared_ptr<const void> owner = {}) {
+    using Owner = std::shared_ptr<const void>;
+    castiron_engine* engine = nullptr;
+    const auto release = [](void* context) { delete static_cast<Owner*>(context); };
+    detail::check(castiron_engine_borrow_memory(bytes.data(), bytes.size(), release,
+                                                new Owner(std::move(owner)), &engine));
+    return Engine(engine);
+  }
+
+  static Engine copy_memory(std::span<const std::byte> bytes) {
+    castiron_engine* engine = nullptr;
+    detail::check(castiron_engine_copy_memory(bytes.data(), bytes.size(), &engine));
+    return Engine(engine);
+  }
+
+  void save(const std::filesystem::path& path) const {
+    detail::check(castiron_engine_save(get(), detail::c_string(path.string())));
+  }
+
+  std::vector<TensorSpec> inputs() const { return specs(castiron_engine_input); }
+  std::vector<TensorSpec> outputs() const { return specs(castiron_engine_output); }
+
+  // Best first.
+  std::vector<Variant> variants() const {
+    std::vector<Variant> result;
+    while (const castiron_variant* variant = castiron_engine_variant(get(), result.size())) {
+      result.push_back({variant->name, variant->usable});
+    }
+    return result;
+  }
+
+  Runner runner(const RunnerOptions& options = {}) const {
+    const castiron_runner_options c_options = {sizeof(c_options), detail::c_string(options.device),
+                                               options.threads, detail::c_string(options.variant)};
+    castiron_runner* runner = nullptr;
+    detail::check(castiron_runner_create(get(), &c_options, &runner));
+    return {runner, castiron_engine_output_count(get())};
+  }
+
+  const castiron_engine* get() const { return engine_.get(); }
+
+ private:
+  explicit Engine(castiron_engine* engine) : engine_(engine, castiron_engine_release) {}
+
+  std::vector<TensorSpec> specs(decltype(castiron_engine_input)* spec_at) const {
+    std::vector<TensorSpec> result;
+    while (const castiron_tensor_spec* spec = spec_at(get(), result.size())) {
+      std::vector<Axis> shape(spec->rank);
+      for (size_t i = 0; i < shape.size(); ++i) shape[i] = {spec->shape[i], spec->axis_names[i]};
+      result.push_back({spec->name, spec->dtype, std::move(shape), spec->optional});
+    }
+    return result;
+  }
+
+  std::shared_ptr<castiron_engine> engine_;
+};
+
+}  // namespace castiron::runtime

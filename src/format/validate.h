@@ -1,0 +1,20 @@
+// The rules of engine.fbs that the FlatBuffers verifier cannot see.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "format/engine_generated.h"
+
+namespace castiron::format {
+
+inline bool fits_within(uint64_t offset, uint64_t size, uint64_t limit) {
+  return offset <= limit && size <= limit - offset;
+}
+
+// Describes the first index, extent or type that is out of range. What depends on the values of registers
+// is left to the executor.
+std::optional<std::string> find_flaw(const Engine& engine, uint64_t data_bytes);
+
+}  // namespace castiron::format
