@@ -23,7 +23,7 @@ class Dim {
   Dim() = default;
   Dim(int64_t value) : offset_(value) {}  // NOLINT(google-explicit-constructor): sizes read as numbers
 
-  // A free size, at least 0.
+  // A free size, at least 0. Proofs take it to be below 2^48, and a product of sizes to be below 2^62.
   static Dim symbol(std::string name);
   // A position with 0 <= value < extent. Proofs may assume that the extent is at least 1.
   static Dim index(std::string name, const Dim& extent);
@@ -49,7 +49,7 @@ class Dim {
   // Every name must have a value.
   int64_t evaluate(const std::map<std::string, int64_t>& values) const;
 
-  // "2*batch + 1"
+  // "2*batch + 1", "(height + 1) // 2"
   std::string to_string() const;
 
   // Structural: a total order for maps, which says nothing about magnitude.
@@ -65,12 +65,23 @@ class Dim {
   std::shared_ptr<const std::vector<Term>> terms_;
 };
 
+// Both ends are included.
+struct DimRange {
+  int64_t low = 0;
+  int64_t high = 0;
+};
+
 struct Atom {
   enum class Kind : uint8_t { Symbol, Index, FloorDiv, Mod, Min, Max };
   Kind kind;
   std::string name;  // of a Symbol or an Index
   Dim left;          // an Index's extent, or the first operand
   Dim right;
+
+  // These follow from the fields above.
+  DimRange range;
+  int depth = 0;       // greater than that of any atom inside
+  int64_t weight = 1;  // how many atoms it takes to write this one out
 };
 
 // coefficient * factors[0] * factors[1] * ...
@@ -96,10 +107,14 @@ Dim ceil_div(const Dim& a, const Dim& b);
 Dim min(const Dim& a, const Dim& b);
 Dim max(const Dim& a, const Dim& b);
 
-// True only if it holds for every value of the symbols and indices; false also means "not known".
+// Constant bounds, found cheaply and not always tight.
+DimRange value_range(const Dim& a);
+
+// True only if it holds for every value of the symbols and indices at which no divisor is zero; false also
+// means "not known".
 bool provably_nonnegative(const Dim& a);
-inline bool provably_at_most(const Dim& a, const Dim& b) { return provably_nonnegative(b - a); }
-inline bool provably_less(const Dim& a, const Dim& b) { return provably_nonnegative(b - a - 1); }
+bool provably_at_most(const Dim& a, const Dim& b);
+bool provably_less(const Dim& a, const Dim& b);
 
 // The same value with quotients and remainders merged where that shortens it: d*(x/d) + x%d is x.
 // It undoes delinearize() once the parts have been multiplied by strides and summed.
