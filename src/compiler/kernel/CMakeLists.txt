@@ -1,0 +1,2 @@
+castiron_component(kernel SOURCES builder.cpp ir.cpp operations.cpp state.cpp USES support)
+include(${CMAKE_CURRENT_SOURCE_DIR}/math.cmake OPTIONAL)

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 
 #include "support/dtype.h"
 
@@ -128,6 +129,9 @@ class Builder {
   std::unique_ptr<State> state_;
 };
 
+// Equal exactly for equal kernels, so that they compile once. These are bytes, not text.
+std::string fingerprint(const Function& function);
+
 // Integers wrap; float operations are IEEE's and are never contracted or reordered.
 Val operator+(Val a, Val b);
 Val operator-(Val a, Val b);
@@ -163,7 +167,7 @@ Val round_even(Val a);
 
 // Between any two element types. A float that is out of an integer type's range gives an unspecified value.
 Val convert(Val a, DType element);
-// The same bits as another type of the same total width.
+// The same bits as another type of the same total width. Not for bool.
 Val bitcast(Val a, Type type);
 
 // Returns a vector that already has `lanes` lanes unchanged.

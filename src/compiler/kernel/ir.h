@@ -1,0 +1,104 @@
+// What the builder records and each target lowers: a typed list of instructions with structured control flow.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "compiler/kernel/builder.h"
+
+namespace castiron::kernel {
+
+// The position of the instruction that makes the value.
+using ValueId = int32_t;
+inline constexpr ValueId kNoValue = -1;
+
+// The comments give the operands, and after a semicolon the immediate. A mask may be kNoValue or a scalar.
+enum class Op : uint8_t {
+  // Valid in every block.
+  ReadBuffer,       // ; slot
+  ReadWriteBuffer,  // ; slot
+  Scalar,           // ; slot
+  Field,            // ; CallField
+  Constant,         // ; the integer, extended as its type says, or the bits of a double
+  LaneNumbers,
+
+  // Pure, with the meanings of builder.h. Scalars have been splat, except for the condition of a Select.
+  Add,
+  Subtract,
+  Multiply,
+  Divide,
+  Remainder,
+  Negate,
+  And,
+  Or,
+  Xor,
+  ShiftLeft,
+  ShiftRight,
+  Equal,
+  NotEqual,
+  Less,
+  LessEqual,
+  Select,
+  MultiplyAdd,
+  Abs,
+  Sqrt,
+  Floor,
+  Ceil,
+  RoundEven,
+  Convert,
+  Bitcast,
+  Splat,
+  Extract,  // vector, lane
+  Insert,   // vector, lane, element
+  Shuffle,  // a, b; see Instruction::picks
+  Any,
+  Advance,  // pointer, bytes
+
+  Variable,  // initial value
+  Get,       // variable
+  Set,       // variable, value
+
+  Load,      // pointer, mask
+  Gather,    // pointer, mask, offsets
+  Store,     // pointer, mask, value
+  Scatter,   // pointer, mask, offsets, value
+  Prefetch,  // pointer; CacheLevel
+  Fault,     // value; code
+
+  // These nest as Loop ... End, While ... ExitUnless ... End, and If ... [Else ...] End.
+  Loop,  // begin, end; step. Its value is the counter.
+  While,
+  ExitUnless,  // condition
+  If,          // condition
+  Else,
+  End,
+};
+
+inline bool is_global(Op op) { return op <= Op::LaneNumbers; }
+inline bool is_pure(Op op) { return op <= Op::Advance; }
+
+struct Instruction {
+  Op op = Op::End;
+  Type type;  // of the result, where there is one
+  std::array<ValueId, 4> operands{kNoValue, kNoValue, kNoValue, kNoValue};
+  int64_t immediate = 0;
+  std::vector<int> picks;
+
+  friend bool operator==(const Instruction&, const Instruction&) = default;
+};
+
+// The global instructions come first, and every operand comes before its use.
+struct Function {
+  std::vector<Instruction> instructions;
+
+  friend bool operator==(const Function&, const Function&) = default;
+};
+
+// Keeps what a store, a prefetch or a fault depends on, and moves the global instructions to the front.
+Function live_part(const std::vector<Instruction>& recorded);
+
+// For each value, whether it is a pointer that can only come from a buffer with Access::Read.
+std::vector<bool> read_only_pointers(const Function& function);
+
+}  // namespace castiron::kernel
