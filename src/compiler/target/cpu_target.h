@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace castiron {
@@ -25,5 +26,13 @@ struct CpuTarget {
   int64_t l1_bytes = int64_t{32} << 10;
   int64_t l2_bytes = int64_t{256} << 10;
 };
+
+bool has_feature(const CpuTarget& target, std::string_view feature);
+
+// "x86_64" or "aarch64", as engine files spell them.
+std::string_view architecture_name(Architecture architecture);
+
+// What follows from a CPU's name and features: vectors, caches and priority. Its name is the CPU's.
+CpuTarget describe_cpu(Architecture architecture, const std::string& cpu, std::vector<std::string> features);
 
 }  // namespace castiron

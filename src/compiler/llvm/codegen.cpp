@@ -1,0 +1,150 @@
+// Drives LLVM from a kernel to an object file.
+#include "compiler/llvm/codegen.h"
+
+#include <llvm/Analysis/ScopedNoAliasAA.h>
+#include <llvm/Analysis/TargetLibraryInfo.h>
+#include <llvm/Analysis/TargetTransformInfo.h>
+#include <llvm/IR/DiagnosticInfo.h>
+#include <llvm/IR/DiagnosticPrinter.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/BuryPointer.h>
+#include <llvm/Support/PrettyStackTrace.h>
+#include <llvm/Target/TargetMachine.h>
+#include <llvm/Transforms/InstCombine/InstCombine.h>
+#include <llvm/Transforms/Scalar.h>
+#include <llvm/Transforms/Utils.h>
+
+#include <memory>
+
+#include "compiler/llvm/linker.h"
+#include "compiler/llvm/lower.h"
+#include "compiler/llvm/machine.h"
+#include "support/error.h"
+
+namespace castiron::codegen {
+namespace {
+
+constexpr const char* kEntryName = "kernel";
+
+std::string feature_string(const CpuTarget& target) {
+  std::vector<std::string> changes;
+  for (const std::string& feature : target.features) changes.push_back("+" + feature);
+  // Android, macOS and Windows keep x18 for themselves.
+  if (target.architecture == Architecture::AArch64) changes.emplace_back("+reserve-x18");
+  return join(changes, ",");
+}
+
+std::unique_ptr<llvm::TargetMachine> make_machine(const CpuTarget& target) {
+  llvm::TargetOptions options;
+  options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
+  options.MCOptions.AsmVerbose = true;
+  return std::unique_ptr<llvm::TargetMachine>(
+      llvm_target(target.architecture)
+          .createTargetMachine(llvm::Triple(triple_of(target.architecture)),
+                               baseline_cpu(target.architecture), feature_string(target), options,
+                               llvm::Reloc::PIC_, llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
+}
+
+llvm::Function& declare_entry(llvm::Module& module, const CpuTarget& target) {
+  llvm::LLVMContext& context = module.getContext();
+  auto* type =
+      llvm::FunctionType::get(llvm::Type::getVoidTy(context), {llvm::PointerType::get(context, 0)}, false);
+  llvm::Function& entry =
+      *llvm::Function::Create(type, llvm::GlobalValue::ExternalLinkage, kEntryName, module);
+  entry.setAlignment(llvm::Align(64));
+  entry.addFnAttr(llvm::Attribute::NoUnwind);
+  entry.addFnAttr(llvm::Attribute::NoRedZone);
+  entry.addFnAttr("probe-stack", "inline-asm");
+  entry.addFnAttr("no-jump-tables", "true");
+  entry.addFnAttr("no-builtins");
+  entry.addFnAttr("target-cpu", baseline_cpu(target.architecture));
+  entry.addFnAttr("target-features", feature_string(target));
+  if (!target.tune_cpu.empty()) entry.addFnAttr("tune-cpu", target.tune_cpu);
+  const std::string vector_bits = std::to_string(8 * target.vector_bytes);
+  entry.addFnAttr("prefer-vector-width", vector_bits);
+  entry.addFnAttr("min-legal-vector-width", vector_bits);
+  return entry;
+}
+
+// Kernels arrive vectorised and unrolled, so only tidying is left. None of these passes invents a call.
+void add_optimisations(llvm::legacy::PassManager& passes, const llvm::TargetMachine& machine) {
+  passes.add(new llvm::TargetLibraryInfoWrapperPass(machine.getTargetTriple()));
+  passes.add(llvm::createTargetTransformInfoWrapperPass(machine.getTargetIRAnalysis()));
+  passes.add(llvm::createScopedNoAliasAAWrapperPass());
+  passes.add(llvm::createPromoteMemoryToRegisterPass());
+  passes.add(llvm::createEarlyCSEPass());
+  passes.add(llvm::createInstructionCombiningPass());
+  passes.add(llvm::createCFGSimplificationPass());
+  passes.add(llvm::createLICMPass());
+}
+
+// Everything that LLVM touches while it compiles one kernel.
+class Compilation {
+ public:
+  explicit Compilation(const CpuTarget& target) : target_(target), machine_(make_machine(target)) {
+    // Left alone, LLVM prints its diagnostics and exits on an error.
+    context_.setDiagnosticHandlerCallBack(note_diagnostic, &problem_);
+    context_.setDiscardValueNames(true);
+    module_.setTargetTriple(machine_->getTargetTriple());
+    module_.setDataLayout(machine_->createDataLayout());
+  }
+
+  std::string run(const kernel::Function& kernel, llvm::CodeGenFileType file_type) {
+    llvm::Function& entry = declare_entry(module_, target_);
+    lower_for_cpu(kernel, target_, entry);
+    llvm::raw_string_ostream problem_stream(problem_);
+    ensure(!llvm::verifyFunction(entry, &problem_stream), "a kernel is malformed: {}", problem_);
+
+    add_optimisations(passes_, *machine_);
+    ensure(!machine_->addPassesToEmitFile(passes_, stream_, nullptr, file_type),
+           "LLVM cannot emit code for {}", target_.name);
+    passes_.run(module_);
+    ensure(problem_.empty(), "LLVM failed: {}", problem_);
+    return {output_.begin(), output_.end()};
+  }
+
+ private:
+  static void note_diagnostic(const llvm::DiagnosticInfo* diagnostic, void* problem) {
+    if (diagnostic->getSeverity() != llvm::DS_Error) return;
+    llvm::raw_string_ostream stream(*static_cast<std::string*>(problem));
+    llvm::DiagnosticPrinterRawOStream printer(stream);
+    diagnostic->print(printer);
+  }
+
+  const CpuTarget& target_;
+  std::string problem_;
+  std::unique_ptr<llvm::TargetMachine> machine_;
+  llvm::LLVMContext context_;
+  llvm::Module module_{kEntryName, context_};
+  llvm::SmallVector<char, 0> output_;
+  llvm::raw_svector_ostream stream_{output_};
+  llvm::legacy::PassManager passes_;
+};
+
+std::string emit_file(const kernel::Function& kernel, const CpuTarget& target,
+                      llvm::CodeGenFileType file_type) {
+  auto compilation = std::make_unique<Compilation>(target);
+  const void* stack_state = llvm::SavePrettyStackState();
+  try {
+    return compilation->run(kernel, file_type);
+  } catch (...) {
+    // LLVM is built without exceptions: unwinding skipped its destructors, so its objects are not safe to
+    // destroy. They are abandoned.
+    llvm::RestorePrettyStackState(stack_state);
+    llvm::BuryPointer(std::move(compilation));
+    throw;
+  }
+}
+
+}  // namespace
+
+MachineCode compile_kernel(const kernel::Function& kernel, const CpuTarget& target, bool with_assembly) {
+  MachineCode code = link_object(emit_file(kernel, target, llvm::CodeGenFileType::ObjectFile), kEntryName);
+  if (with_assembly) code.assembly = emit_file(kernel, target, llvm::CodeGenFileType::AssemblyFile);
+  return code;
+}
+
+}  // namespace castiron::codegen
