@@ -16,7 +16,11 @@ namespace castiron::graph {
 // Computes a node from constant operands; the reference interpreter supplies it.
 using ConstantFolder = std::function<Tensor(const Node&, const std::vector<Tensor>&)>;
 
+// The most elements of a result that is worth folding whatever else uses its operands.
+inline constexpr int64_t kSmallTensor = 4096;
+
 // Views that change nothing return their operand, and shape arithmetic on Sizes folds as it is built.
+// A Broadcast of a constant stays a view, and a Reshape of one is a Constant that shares its bytes.
 // Axes may be negative, counting from the end.
 class Builder {
  public:
@@ -35,10 +39,10 @@ class Builder {
 
   // Requires `condition` >= 0: nothing if that is provable, an Error if it is provably false, else a Check.
   // Each "{}" in the message stands for one of `values`.
-  void require(const Dim& condition, std::string_view message, std::vector<Dim> values);
-  void require_equal(const Dim& a, const Dim& b, std::string_view message, std::vector<Dim> values);
+  void require(const Dim& condition, std::string_view message, const std::vector<Dim>& values);
+  void require_equal(const Dim& a, const Dim& b, std::string_view message, const std::vector<Dim>& values);
 
-  Value input(std::string name, TensorType type, std::optional<Tensor> default_value = {});
+  Value input(std::string name, const TensorType& type, std::optional<Tensor> default_value = {});
   void output(std::string name, Value value);
   void freeze_input(std::string name);
   // Drops the nodes that no output needs.
@@ -47,7 +51,7 @@ class Builder {
   Value constant(Tensor value);
   Value scalar(DType dtype, double value);
   // An int64 tensor of the given fixed shape; a Constant if every element is one.
-  Value sizes(std::vector<Dim> elements, std::vector<int64_t> shape);
+  Value sizes(std::vector<Dim> elements, const std::vector<int64_t>& shape);
   Value iota(Shape shape, int axis);
 
   // These broadcast their operands as NumPy does. Element types must already agree.
@@ -75,7 +79,7 @@ class Builder {
   Value matmul(Value a, Value b);
   Value conv(Value x, Value weights, Window window, int64_t groups);
 
-  // The primitive of `node`, from another graph, on new operands of the same types.
+  // The primitive of `node`, from another graph, on new operands of the same types, under the current layer.
   Value copy(const Node& node, std::vector<Value> operands);
   void add_check(Check check);
 
@@ -84,10 +88,18 @@ class Builder {
   std::unique_ptr<State> state_;
 };
 
-// The elements of a Sizes node or of a small integer or bool constant.
+// The elements of a Sizes node, of its Cast to int32, or of a small integer or bool constant, broadcast or
+// not.
 std::optional<std::vector<Dim>> known_sizes(Value value);
+
+// The tensor behind a Constant or a Broadcast of one, or null.
+const Tensor* stored_constant(Value value);
 
 // The one-element tensor that every element of `value` equals, if it is such a constant or a view of one.
 std::optional<Tensor> uniform_constant(Value value);
+
+// The value of `node` on `operands`, if each is a constant or a Broadcast of one and every size is fixed.
+std::optional<Tensor> evaluate_constant(const Node& node, const std::vector<Value>& operands,
+                                        const ConstantFolder& folder);
 
 }  // namespace castiron::graph

@@ -14,21 +14,26 @@ namespace castiron::graph {
 
 struct Input {
   int position;  // in Graph::inputs
+  bool operator==(const Input&) const = default;
 };
 
 struct Constant {
   Tensor value;
+  // Bit for bit.
+  bool operator==(const Constant& other) const;
 };
 
 // A small tensor of int64 whose elements, in row-major order, are known as sizes: the result of shape
 // arithmetic.
 struct Sizes {
   std::vector<Dim> elements;
+  bool operator==(const Sizes&) const = default;
 };
 
 // Each element is its own int64 position along `axis`.
 struct Iota {
   int axis;
+  bool operator==(const Iota&) const = default;
 };
 
 // Elementwise. Operands have the result's shape exactly: broadcasting is a node of its own.
@@ -77,35 +82,47 @@ enum class BinaryOp : uint8_t {
 
 struct Unary {
   UnaryOp op;
+  bool operator==(const Unary&) const = default;
 };
 
 struct Binary {
   BinaryOp op;
+  bool operator==(const Binary&) const = default;
 };
 
 // (condition, if_true, if_false)
-struct Select {};
+struct Select {
+  bool operator==(const Select&) const = default;
+};
 
 // To the result's type, with the rules of Tensor::set_double and Tensor::set_integer.
-struct Cast {};
+struct Cast {
+  bool operator==(const Cast&) const = default;
+};
 
 // Views: each element of the result is one element of an operand.
 
 // Keeps the row-major order. The element counts are equal, provably or by a Check.
-struct Reshape {};
+struct Reshape {
+  bool operator==(const Reshape&) const = default;
+};
 
 // Axis i of the result is axis order[i] of the operand.
 struct Transpose {
   std::vector<int> order;
+  bool operator==(const Transpose&) const = default;
 };
 
 // Keeps the rank. Each size of the operand equals the result's or is 1, perhaps only at run time.
-struct Broadcast {};
+struct Broadcast {
+  bool operator==(const Broadcast&) const = default;
+};
 
 // result[i] = operand[start + i * step] on every axis. Steps may be negative.
 struct Slice {
   std::vector<Dim> start;
   std::vector<int64_t> step;
+  bool operator==(const Slice&) const = default;
 };
 
 enum class PadMode : uint8_t { Constant, Edge, Reflect, Wrap };
@@ -115,15 +132,18 @@ struct Pad {
   PadMode mode;
   std::vector<Dim> before;
   std::vector<Dim> after;
+  bool operator==(const Pad&) const = default;
 };
 
 struct Concat {
   int axis;
+  bool operator==(const Concat&) const = default;
 };
 
 // (data, indices): ONNX's Gather. Negative indices count from the end; one out of range is a run-time error.
 struct Gather {
   int axis;
+  bool operator==(const Gather&) const = default;
 };
 
 // Reductions. Over nothing they give their identity; Min and Max propagate NaN and, on bool, are "all" and
@@ -135,6 +155,7 @@ enum class ReduceOp : uint8_t { Sum, Product, Min, Max };
 struct Reduce {
   ReduceOp op;
   std::vector<int> axes;
+  bool operator==(const Reduce&) const = default;
 };
 
 // Output position o reads input positions o * stride - before + k * dilation for k below `size`, and skips
@@ -146,6 +167,7 @@ struct WindowAxis {
   int64_t dilation = 1;
   Dim before = 0;
   Dim after = 0;
+  bool operator==(const WindowAxis&) const = default;
 };
 using Window = std::vector<WindowAxis>;
 
@@ -153,19 +175,45 @@ using Window = std::vector<WindowAxis>;
 struct WindowReduce {
   ReduceOp op;
   Window window;
+  bool operator==(const WindowReduce&) const = default;
 };
 
 // [batch..., m, k] by [batch..., k, n] with equal batch axes, or by a plain [k, n].
-struct MatMul {};
+struct MatMul {
+  bool operator==(const MatMul&) const = default;
+};
 
 // [batch, channels, spatial...] by [features, channels / groups, window...]. A bias is an Add of its own.
 // Channel counts are constant.
 struct Conv {
   Window window;
   int64_t groups = 1;
+  bool operator==(const Conv&) const = default;
 };
 
 using Op = std::variant<Input, Constant, Sizes, Iota, Unary, Binary, Select, Cast, Reshape, Transpose,
                         Broadcast, Slice, Pad, Concat, Gather, Reduce, WindowReduce, MatMul, Conv>;
+
+inline bool is_comparison(BinaryOp op) {
+  return op == BinaryOp::Equal || op == BinaryOp::Less || op == BinaryOp::LessEqual;
+}
+
+// The operation with which a reduction combines two elements.
+inline BinaryOp combining_op(ReduceOp op) {
+  switch (op) {
+    case ReduceOp::Sum: return BinaryOp::Add;
+    case ReduceOp::Product: return BinaryOp::Mul;
+    case ReduceOp::Min: return BinaryOp::Min;
+    case ReduceOp::Max: break;
+  }
+  return BinaryOp::Max;
+}
+
+template <typename... Kinds>
+bool is_any_of(const Op& op) {
+  return (std::holds_alternative<Kinds>(op) || ...);
+}
+
+inline bool is_elementwise(const Op& op) { return is_any_of<Unary, Binary, Select, Cast>(op); }
 
 }  // namespace castiron::graph

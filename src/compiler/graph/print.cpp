@@ -1,0 +1,145 @@
+#include "compiler/graph/print.h"
+
+#include <array>
+#include <string_view>
+
+#include "compiler/graph/requirements.h"
+#include "support/text.h"
+
+namespace castiron::graph {
+namespace {
+
+constexpr int64_t kMaxPrintedElements = 8;
+
+constexpr auto kOpNames = std::to_array<std::string_view>(
+    {"input", "constant", "sizes", "iota", "", "", "select", "cast", "reshape", "transpose", "broadcast",
+     "slice", "pad", "concat", "gather", "reduce_", "window_", "matmul", "conv"});
+constexpr auto kUnaryNames =
+    std::to_array<std::string_view>({"neg", "abs", "not", "floor", "ceil", "round", "sqrt", "exp", "expm1",
+                                     "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos", "atan"});
+constexpr auto kBinaryNames =
+    std::to_array<std::string_view>({"add", "sub", "mul", "div", "rem", "pow", "min", "max", "and", "or",
+                                     "xor", "shift_left", "shift_right", "equal", "less", "less_equal"});
+constexpr auto kReduceNames = std::to_array<std::string_view>({"sum", "product", "min", "max"});
+constexpr auto kPadNames = std::to_array<std::string_view>({"constant", "edge", "reflect", "wrap"});
+
+static_assert(kOpNames.size() == std::variant_size_v<Op>);
+static_assert(kUnaryNames.size() == static_cast<size_t>(UnaryOp::Atan) + 1);
+static_assert(kBinaryNames.size() == static_cast<size_t>(BinaryOp::LessEqual) + 1);
+
+template <typename Enum>
+std::string_view name_in(std::span<const std::string_view> names, Enum value) {
+  return names[static_cast<size_t>(value)];
+}
+
+std::string element_text(const Tensor& tensor, int64_t index) {
+  if (is_float(tensor.dtype())) return text("{:.7g}", tensor.as_double(index));
+  const int64_t value = tensor.as_integer(index);
+  return tensor.dtype() == DType::UInt64 ? std::to_string(static_cast<uint64_t>(value))
+                                         : std::to_string(value);
+}
+
+std::string attributes(const Constant& constant) {
+  if (constant.value.size() > kMaxPrintedElements) return "";
+  std::vector<std::string> elements;
+  elements.reserve(constant.value.size());
+  for (int64_t i = 0; i < constant.value.size(); ++i) elements.push_back(element_text(constant.value, i));
+  return text(" [{}]", join(elements));
+}
+
+std::string attributes(const Window& window) {
+  const auto column = [&](auto member) {
+    Shape values;
+    for (const WindowAxis& axis : window) values.emplace_back(axis.*member);
+    return shape_text(values);
+  };
+  return text(" size={} stride={} dilation={} before={} after={}", column(&WindowAxis::size),
+              column(&WindowAxis::stride), column(&WindowAxis::dilation), column(&WindowAxis::before),
+              column(&WindowAxis::after));
+}
+
+std::string attributes(const Input& input) { return text(" {}", input.position); }
+std::string attributes(const Sizes& sizes) { return " " + shape_text(sizes.elements); }
+std::string attributes(const Transpose& transpose) { return " order=" + axes_text(transpose.order); }
+std::string attributes(const Reduce& reduce) { return " axes=" + axes_text(reduce.axes); }
+std::string attributes(const WindowReduce& reduce) { return attributes(reduce.window); }
+std::string attributes(const Conv& conv) {
+  return text("{} groups={}", attributes(conv.window), conv.groups);
+}
+
+std::string attributes(const Slice& slice) {
+  return text(" start={} step={}", shape_text(slice.start), list_text(slice.step));
+}
+
+std::string attributes(const Pad& pad) {
+  return text(" mode={} before={} after={}", name_in(kPadNames, pad.mode), shape_text(pad.before),
+              shape_text(pad.after));
+}
+
+template <typename Primitive>
+std::string attributes(const Primitive& primitive) {
+  if constexpr (requires { primitive.axis; }) {
+    return text(" axis={}", primitive.axis);
+  } else {
+    return "";
+  }
+}
+
+std::string value_text(Value value) {
+  return value.result() == 0 ? text("%{}", value.node().id) : text("%{}.{}", value.node().id, value.result());
+}
+
+std::string layer_comment(const std::string& layer) { return layer.empty() ? "" : "  # " + printable(layer); }
+
+std::string node_text(const Graph& graph, const Node& node) {
+  std::vector<std::string> types;
+  types.reserve(node.results.size());
+  for (const TensorType& type : node.results) types.push_back(type_text(type));
+  std::string line = text("%{}: {} = {}", node.id, join(types), describe(node));
+  if (const auto* input = std::get_if<Input>(&node.op)) {
+    return line + " " + in_quotes(graph.inputs.at(input->position).name);
+  }
+  std::vector<std::string> operands;
+  operands.reserve(node.operands.size());
+  for (const Value& operand : node.operands) operands.push_back(value_text(operand));
+  if (!operands.empty()) line += text(" ({})", join(operands));
+  return line + layer_comment(node.layer);
+}
+
+}  // namespace
+
+std::string op_name(const Op& op) {
+  std::string name(kOpNames.at(op.index()));
+  if (const auto* unary = std::get_if<Unary>(&op)) name += name_in(kUnaryNames, unary->op);
+  if (const auto* binary = std::get_if<Binary>(&op)) name += name_in(kBinaryNames, binary->op);
+  if (const auto* reduce = std::get_if<Reduce>(&op)) name += name_in(kReduceNames, reduce->op);
+  if (const auto* reduce = std::get_if<WindowReduce>(&op)) name += name_in(kReduceNames, reduce->op);
+  return name;
+}
+
+std::string describe(const Node& node) {
+  return op_name(node.op) + std::visit([](const auto& primitive) { return attributes(primitive); }, node.op);
+}
+
+std::string type_text(const TensorType& type) {
+  return std::string(dtype_name(type.dtype)) + shape_text(type.shape);
+}
+
+std::string axes_text(std::span<const int> axes) {
+  return list_text(std::vector<int64_t>(axes.begin(), axes.end()));
+}
+
+std::string to_text(const Graph& graph) {
+  std::string result;
+  for (const Check& check : graph.checks) {
+    result += text("check {} >= 0 else {}{}\n", check.condition.to_string(), in_quotes(check_message(check)),
+                   layer_comment(check.layer));
+  }
+  for (const auto& node : graph.nodes) result += node_text(graph, *node) + "\n";
+  for (const GraphOutput& output : graph.outputs) {
+    result += text("output {} = {}\n", in_quotes(output.name), value_text(output.value));
+  }
+  return result;
+}
+
+}  // namespace castiron::graph
