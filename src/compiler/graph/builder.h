@@ -98,6 +98,9 @@ const Tensor* stored_constant(Value value);
 // The one-element tensor that every element of `value` equals, if it is such a constant or a view of one.
 std::optional<Tensor> uniform_constant(Value value);
 
+// Whether `node` can be computed from its operands alone: it is no input, and mentions no free size.
+bool is_foldable(const Node& node);
+
 // The value of `node` on `operands`, if each is a constant or a Broadcast of one and every size is fixed.
 std::optional<Tensor> evaluate_constant(const Node& node, const std::vector<Value>& operands,
                                         const ConstantFolder& folder);

@@ -30,6 +30,10 @@ bool Constant::operator==(const Constant& other) const {
   return mine.data() == theirs.data() || std::ranges::equal(mine, theirs);
 }
 
+bool is_foldable(const Node& node) {
+  return constant_shape(node.results.front().shape) && has_fixed_attributes(node.op);
+}
+
 const Tensor* stored_constant(Value value) {
   const auto* constant = (value.as<Broadcast>() != nullptr ? value.operand(0) : value).as<Constant>();
   return constant != nullptr ? &constant->value : nullptr;
@@ -52,10 +56,7 @@ std::optional<Tensor> evaluate_constant(const Node& node, const std::vector<Valu
   const auto is_constant = [](Value operand) {
     return stored_constant(operand) != nullptr && constant_shape(operand.shape());
   };
-  if (!std::ranges::all_of(operands, is_constant) || !constant_shape(node.results.front().shape) ||
-      !has_fixed_attributes(node.op)) {
-    return std::nullopt;
-  }
+  if (!std::ranges::all_of(operands, is_constant) || !is_foldable(node)) return std::nullopt;
   std::vector<Tensor> tensors;
   tensors.reserve(operands.size());
   for (const Value& operand : operands) {
