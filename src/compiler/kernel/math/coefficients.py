@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from mpmath import mp  # type: ignore[import-untyped]
+from mpmath import mp  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
 mp.prec = 300
 Real = Any
