@@ -1,0 +1,32 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(ZLIB REQUIRED)
+
+# What needs neither the compiler nor the runtime.
+castiron_component(
+  cli_parts
+  USES support
+  LIBRARIES nlohmann_json::nlohmann_json ZLIB::ZLIB
+  SOURCES console.cpp destination.cpp flag_values.cpp statistics.cpp io/bytes.cpp io/image.cpp io/labels.cpp
+          io/npy.cpp io/preprocess.cpp io/resize.cpp io/zip.cpp)
+
+castiron_component(
+  cli_commands
+  USES cli_parts format
+  LIBRARIES CLI11::CLI11 nlohmann_json::nlohmann_json
+  SOURCES command_line.cpp input_files.cpp random_inputs.cpp running.cpp subject.cpp commands/bench.cpp
+          commands/compile.cpp commands/inspect.cpp commands/run.cpp commands/verify.cpp)
+# Optimising CLI11 takes long and gains nothing.
+set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+if(NOT TARGET castiron_compiler OR NOT TARGET castiron_runtime)
+  return()
+endif()
+
+add_executable(castiron_cli main.cpp)
+target_link_libraries(castiron_cli PRIVATE castiron_cli_commands castiron_compiler castiron_runtime)
+target_link_options(castiron_cli PRIVATE LINKER:--gc-sections)
+set_target_properties(castiron_cli PROPERTIES OUTPUT_NAME castiron BUILD_RPATH_USE_ORIGIN ON
+                                              INSTALL_RPATH $ORIGIN/../lib)
+castiron_set_warnings(castiron_cli)
+install(TARGETS castiron_cli RUNTIME DESTINATION bin)

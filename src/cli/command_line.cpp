@@ -1,0 +1,252 @@
+// CLI11 is slow to compile, so no other file includes it.
+#include "cli/command_line.h"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <functional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "cli/commands/commands.h"
+#include "cli/console.h"
+#include "cli/flag_values.h"
+
+namespace castiron::cli {
+namespace {
+
+constexpr int64_t kMostThreads = 4096;
+
+struct Flag {
+  const char* names;
+  const char* value;  // what the help calls it
+  const char* help;
+  std::function<void(const std::string&)> read;
+  bool repeats = false;
+};
+
+// Declares one command's flags, under headings.
+class Flags {
+ public:
+  Flags(CLI::App& app, Options& options) : app_(app), options_(options) {}
+
+  Options& options() const { return options_; }
+
+  // The flags that follow are noted in `given`, if any, when the user gives them.
+  void heading(std::string title, std::vector<std::string>* given = nullptr) {
+    heading_ = std::move(title);
+    given_ = given;
+  }
+
+  void file(const char* name, const char* help) {
+    const auto read = [&file = options_.file](const std::string& word) { file = word; };
+    app_.add_option_function<std::string>(name, read, help)->type_name("")->required();
+  }
+
+  CLI::Option* add(const Flag& flag) {
+    CLI::Option* option = app_.add_option(flag.names, CLI::callback_t(), flag.help);
+    option->type_name(flag.value)->group(heading_);
+    if (flag.repeats) option->take_all();
+    return option->each([option, read = flag.read, given = given_](const std::string& word) {
+      if (given != nullptr) given->push_back(option->get_name());
+      try {
+        if (word.empty()) throw UsageError("it is empty");
+        read(word);
+      } catch (const UsageError& error) {
+        throw UsageError(text("{} {}: {}", option->get_name(), in_quotes(word), error.message()),
+                         error.hint());
+      }
+    });
+  }
+
+  void add_switch(const char* name, const char* help, bool& value) {
+    const auto set = [name, &value, given = given_] {
+      if (given != nullptr) given->emplace_back(name);
+      value = true;
+    };
+    app_.add_flag_callback(name, set, help)->group(heading_);
+  }
+
+ private:
+  CLI::App& app_;
+  Options& options_;
+  std::string heading_ = "Options";
+  std::vector<std::string>* given_ = nullptr;
+};
+
+using Word = const std::string&;
+
+// With `sizes_inputs`, --shape and --typical also size the inputs that the command makes up.
+void add_compile_flags(Flags& flags, bool sizes_inputs = false) {
+  CompileOptions& compile = flags.options().compile;
+  std::vector<std::string>* model_flags = &flags.options().model_flags;
+  flags.heading("Compiling", model_flags);
+  flags.add({"--target", "T", "cpu, native, or 'llvm -mtriple=... -mcpu=... -mattr=...'; may be repeated",
+             [&](Word word) { compile.targets.push_back(word); }, true});
+  flags.add({"-O", "N", "Optimisation level, 0 to 3 (default 3)",
+             [&](Word word) { compile.opt_level = static_cast<int>(integer_between(word, 0, 3)); }});
+  flags.add({"--dump", "DIR", "Write the graph after each pass and each kernel's assembly here",
+             [&](Word word) { compile.dump_directory = word; }});
+  flags.heading("Compiling", sizes_inputs ? nullptr : model_flags);
+  flags.add({"--shape", "NAME:1x3x224x224", "An input's shape; a name leaves an axis free; may be repeated",
+             [&](Word word) { compile.shapes.push_back(shape_override(word)); }, true});
+  flags.add({"--typical", "AXIS=N", "The size of a free axis to be fastest at; may be repeated",
+             [&](Word word) { compile.typical.push_back(typical_size(word)); }, true});
+}
+
+void add_photo_flags(Flags& flags) {
+  Preprocessing& photo = flags.options().preprocessing;
+  flags.heading("Photos", &flags.options().photo_flags);
+  flags.add({"--resize", "N|HxW",
+             "The shorter side, or both sides, before cropping (default: the crop / 0.875)",
+             [&](Word word) { photo.resize = resize_rule(word); }});
+  flags.add({"--crop", "N|HxW", "The middle part to keep (default: the model's size; 224 if that is free)",
+             [&](Word word) { photo.crop = image_size(word); }});
+  flags.add({"--interpolation", "KIND", "bilinear (default) or bicubic",
+             [&](Word word) { photo.interpolation = Interpolation(choice(word, {"bilinear", "bicubic"})); }});
+  flags.add({"--pixel-max", "X", "The value of white before --mean and --std apply (default 1)",
+             [&](Word word) { photo.pixel_max = positive_number(word); }});
+  flags.add({"--mean", "R,G,B", "Subtracted from each channel (default: ImageNet's)",
+             [&](Word word) { photo.mean = number_list(word, finite_number); }});
+  flags.add({"--std", "R,G,B", "Divides each channel (default: ImageNet's)",
+             [&](Word word) { photo.deviation = number_list(word, positive_number); }});
+  flags.add_switch("--bgr", "Blue first, for --mean and --std too", photo.bgr);
+  flags.add({"--layout", "ORDER", "nchw or nhwc (default: as the input's shape shows)",
+             [&](Word word) { photo.layout = ImageLayout(choice(word, {"nchw", "nhwc"})); }});
+}
+
+void add_running_flags(Flags& flags) {
+  Options& options = flags.options();
+  flags.heading("Running");
+  flags.add({"-i,--input", "[NAME=]FILE", "A .npy, .npz, ONNX .pb, JPEG or PNG file; may be repeated",
+             [&](Word word) { options.inputs.push_back(word); }, true});
+  flags.add({"--device", "D", "auto (default) or cpu", [&](Word word) { options.device = word; }});
+  flags.add({"--threads", "N", "How many threads compute (default: the physical cores)",
+             [&](Word word) { options.threads = integer_between(word, 1, kMostThreads); }});
+  flags.add({"--variant", "NAME", "Use this variant of the engine, such as x86-64-v3",
+             [&](Word word) { options.variant = word; }});
+  add_photo_flags(flags);
+}
+
+void declare_compile(Flags& flags) {
+  Options& options = flags.options();
+  flags.file("MODEL", "An ONNX file");
+  flags.add({"-o,--output", "OUT.iron", "The engine to write (default: MODEL with the extension .iron)",
+             [&](Word word) { options.output = word; }});
+  add_compile_flags(flags);
+}
+
+void declare_run(Flags& flags) {
+  Options& options = flags.options();
+  flags.file("FILE", "An engine, or a model to compile first");
+  flags.add({"-o,--output", "OUT.npz", "Save the outputs under their names; a single one may go to a .npy",
+             [&](Word word) { options.output = word; }});
+  flags.add({"--top-k", "K", "Print the K best classes (default: 5 for a photo or with --labels)",
+             [&](Word word) { options.top_k = positive_integer(word); }});
+  flags.add({"--labels", "FILE", "The classes' names: one a line, or JSON",
+             [&](Word word) { options.labels = word; }});
+  add_running_flags(flags);
+  add_compile_flags(flags);
+}
+
+void declare_bench(Flags& flags) {
+  Options& options = flags.options();
+  flags.file("FILE", "An engine, or a model to compile first");
+  flags.add_switch("--profile", "Also time each kernel, under the names of its layers", options.profile);
+  flags.add_switch("--json", "Print JSON", options.json);
+  CLI::Option* seconds = flags.add({"--seconds", "S", "How long to measure (default 2)",
+                                    [&](Word word) { options.seconds = positive_number(word); }});
+  flags
+      .add({"--runs", "N", "Measure exactly this many runs",
+            [&](Word word) { options.runs = positive_integer(word); }})
+      ->excludes(seconds);
+  add_running_flags(flags);
+  add_compile_flags(flags, /*sizes_inputs=*/true);
+}
+
+void declare_inspect(Flags& flags) {
+  flags.file("FILE", "A model or an engine");
+  flags.add_switch("--json", "Print JSON", flags.options().json);
+}
+
+void declare_verify(Flags& flags) {
+  Options& options = flags.options();
+  flags.file("MODEL", "An ONNX file");
+  flags.add({"--tolerance", "X", "The largest relative L2 error that passes (default 1e-4 for float32)",
+             [&](Word word) { options.tolerance = positive_number(word); }});
+  add_running_flags(flags);
+  add_compile_flags(flags);
+}
+
+struct Command {
+  const char* name;
+  const char* help;
+  void (*declare)(Flags&);
+  void (*run)(const Options&);
+  const char* default_target;
+};
+
+// An engine that runs once and is never saved needs only this CPU's code.
+constexpr Command kCommands[] = {
+    {"compile", "Compile a model into an engine", declare_compile, compile_command, "cpu"},
+    {"run", "Run a model or an engine on files", declare_run, run_command, "native"},
+    {"bench", "Measure the latency of a model or an engine", declare_bench, bench_command, "native"},
+    {"inspect", "Describe a model or an engine", declare_inspect, inspect_command, nullptr},
+    {"verify", "Check a compiled model against the reference interpreter", declare_verify, verify_command,
+     "cpu"},
+};
+
+const Command* command_named(std::string_view name) {
+  const auto* found = std::ranges::find(kCommands, name, &Command::name);
+  return found == std::end(kCommands) ? nullptr : found;
+}
+
+UsageError no_command(std::string message) {
+  std::vector<std::string> names;
+  for (const Command& command : kCommands) names.emplace_back(command.name);
+  return UsageError(std::move(message), text("the commands are {}; see 'castiron --help'", join(names)));
+}
+
+}  // namespace
+
+std::optional<Invocation> parse_command_line(int count, const char* const* words) {
+  if (count < 2) throw no_command("no command was given");
+  const Command* chosen = command_named(words[1]);
+  if (chosen == nullptr && words[1][0] != '-')
+    throw no_command(text("{} is not a command", in_quotes(words[1])));
+
+  Options options;
+  options.compile.targets.clear();
+  CLI::App app("Compiles deep-learning models into engines, and runs them.", "castiron");
+  app.set_version_flag("--version", "castiron " CASTIRON_VERSION);
+  app.require_subcommand(1);
+  app.get_formatter()->label("SUBCOMMAND", "COMMAND");
+  for (const Command& command : kCommands) {
+    Flags flags(*app.add_subcommand(command.name, command.help)->group("Commands"), options);
+    command.declare(flags);
+  }
+
+  try {
+    app.parse(count, words);
+  } catch (const CLI::CallForVersion& version) {
+    print_line(version.what());
+    return std::nullopt;
+  } catch (const CLI::Success&) {
+    print(app.help());
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    if (chosen == nullptr) throw no_command(text("a command must come before {}", in_quotes(words[1])));
+    const std::vector<std::string> unknown = app.remaining(/*recurse=*/true);
+    throw UsageError(unknown.empty()
+                         ? printable(error.what())
+                         : text("'castiron {}' does not take {}", chosen->name, in_quotes(unknown[0])),
+                     text("see 'castiron {} --help'", chosen->name));
+  }
+  chosen = command_named(app.get_subcommands().front()->get_name());
+  if (options.compile.targets.empty() && chosen->default_target != nullptr) {
+    options.compile.targets = {chosen->default_target};
+  }
+  return Invocation{chosen->run, std::move(options)};
+}
+
+}  // namespace castiron::cli

@@ -1,0 +1,118 @@
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "cli/commands/commands.h"
+#include "cli/console.h"
+#include "cli/input_files.h"
+#include "cli/random_inputs.h"
+#include "cli/running.h"
+#include "cli/statistics.h"
+#include "cli/subject.h"
+
+namespace castiron::cli {
+namespace {
+
+struct VariantOutputs {
+  std::string variant;
+  std::vector<NamedTensor> outputs;
+};
+
+struct Verdict {
+  bool passed;
+  std::string error;
+  std::string remark;
+};
+
+double default_tolerance(DType dtype) {
+  switch (dtype) {
+    case DType::Float16: return 1e-2;
+    case DType::BFloat16: return 5e-2;
+    default: return 1e-4;
+  }
+}
+
+// Starts with the runtime's own choice, so that it explains itself if there is none.
+std::vector<VariantOutputs> run_variants(const runtime::Engine& engine, std::span<const NamedTensor> inputs,
+                                         Options options) {
+  std::vector<VariantOutputs> results;
+  const auto run_one = [&] {
+    runtime::Runner runner = create_runner(engine, options);
+    results.push_back({runner.variant(), run(runner, inputs)});
+  };
+  run_one();
+  if (!options.variant.empty()) return results;
+  for (const runtime::Variant& variant : engine.variants()) {
+    if (!variant.usable) {
+      tell(text("note: {} is not checked, as this machine cannot run it", printable(variant.name)));
+    } else if (variant.name != results.front().variant) {
+      options.variant = variant.name;
+      run_one();
+    }
+  }
+  return results;
+}
+
+Verdict judge(const Tensor& actual, const Tensor& expected, const Options& options) {
+  if (actual.dtype() != expected.dtype() || actual.shape() != expected.shape()) {
+    return {false, "", text("it is {}, but should be {}", type_text(actual), type_text(expected))};
+  }
+  const Difference found = difference(actual, expected);
+  const bool passed =
+      is_float(expected.dtype())
+          ? found.relative_error <= options.tolerance.value_or(default_tolerance(expected.dtype()))
+          : found.unequal == 0;
+  Verdict verdict{passed, text("{:.1e}", found.relative_error)};
+  if (!passed) {
+    verdict.remark = text("element {} is {}, but should be {}", found.worst,
+                          element_text(actual, found.worst), element_text(expected, found.worst));
+  } else if (found.not_finite > 0) {
+    verdict.remark = text("{} of {} values are NaN or infinite in both", found.not_finite, expected.size());
+  }
+  return verdict;
+}
+
+std::vector<NamedTensor> reference_outputs(const Subject& model, const std::vector<NamedTensor>& inputs,
+                                           CompileOptions options) {
+  const ProgressLine line;
+  line.show({"running the reference interpreter"});
+  options.on_progress = [&](const Progress& progress) { line.show(progress); };
+  options.dump_directory.clear();
+  return run_reference(model.source(), options, inputs);
+}
+
+}  // namespace
+
+void verify_command(const Options& options) {
+  const Subject model(options.file);
+  model.require_model("verify");
+  const InputFiles files(options);
+  const runtime::Engine engine = model.engine(options);
+  const std::vector<NamedTensor> inputs =
+      with_random_inputs(files.feeds(engine.inputs()), engine.inputs(), options.compile);
+  const std::vector<VariantOutputs> results = run_variants(engine, inputs, options);
+  const std::vector<NamedTensor> expected = reference_outputs(model, inputs, options.compile);
+
+  Table table("llrll");
+  table.add({"variant", "output", "relative error", "", ""});
+  int64_t failures = 0;
+  for (const auto& [variant, outputs] : results) {
+    ensure(outputs.size() == expected.size(), "the engine has {} outputs, and the reference {}",
+           outputs.size(), expected.size());
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Verdict verdict = judge(outputs[i].tensor, expected[i].tensor, options);
+      if (!verdict.passed) ++failures;
+      table.add({variant, outputs[i].name, verdict.error, verdict.passed ? "ok" : "FAILED", verdict.remark});
+    }
+  }
+  table.print();
+  if (failures > 0) {
+    throw Error(ErrorKind::Internal,
+                text("the engine differs from the reference in {} of {}", failures,
+                     counted(std::ssize(results) * std::ssize(expected), "comparison")),
+                "a model may magnify rounding on random values, so try real inputs with -i; if they differ "
+                "too, please report the model, and whether -O0 passes");
+  }
+}
+
+}  // namespace castiron::cli

@@ -1,0 +1,24 @@
+// NumPy's .npy and .npz files.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cli/io/bytes.h"
+#include "support/tensor.h"
+
+namespace castiron::cli {
+
+bool is_npy(std::string_view bytes);
+
+// Takes every version of the format, either byte order, and Fortran order.
+Tensor read_npy(const ByteReader& file);
+std::vector<NamedTensor> read_npz(const ByteReader& file);
+
+// NumPy has no bfloat16, so it is written as float32, which holds it exactly.
+std::string write_npy(const Tensor& tensor);
+std::string write_npz(std::span<const NamedTensor> arrays);
+
+}  // namespace castiron::cli

@@ -1,0 +1,108 @@
+#include "cli/random_inputs.h"
+
+#include <algorithm>
+#include <map>
+#include <random>
+#include <string>
+#include <utility>
+
+#include "cli/console.h"
+#include "cli/running.h"
+
+namespace castiron::cli {
+namespace {
+
+using runtime::TensorSpec;
+using AxisSizes = std::map<std::string, int64_t>;
+
+int64_t default_size(size_t axis, size_t rank) {
+  constexpr int64_t kImageSide = 224;
+  constexpr int64_t kSequenceLength = 32;
+  if (axis == 0) return 1;
+  return rank == 4 ? kImageSide : kSequenceLength;
+}
+
+void check_names(std::span<const TensorSpec> specs, const CompileOptions& sizes) {
+  const auto refuse = [&](std::string_view what, const std::string& name) {
+    std::vector<std::string> inputs;
+    for (const TensorSpec& spec : specs)
+      inputs.push_back(text("{} {}", in_quotes(spec.name), shape_text(axes_of(spec))));
+    throw Error(ErrorKind::InvalidArgument, text("the model has no {} named {}", what, in_quotes(name)),
+                text("its inputs are {}", join(inputs)));
+  };
+  for (const ShapeOverride& shape : sizes.shapes) {
+    if (std::ranges::count(specs, shape.input, &TensorSpec::name) == 0) refuse("input", shape.input);
+  }
+  for (const auto& typical : sizes.typical) {
+    const auto has_axis = [&](const TensorSpec& spec) {
+      return std::ranges::count(spec.shape, typical.first, &runtime::Axis::name) > 0;
+    };
+    if (std::ranges::none_of(specs, has_axis)) refuse("free axis", typical.first);
+  }
+}
+
+std::vector<AxisSpec> wanted_axes(const TensorSpec& spec, const CompileOptions& sizes) {
+  const auto given = std::ranges::find(sizes.shapes, spec.name, &ShapeOverride::input);
+  return given == sizes.shapes.end() ? axes_of(spec) : given->shape;
+}
+
+AxisSizes known_sizes(std::span<const NamedTensor> feeds, std::span<const TensorSpec> specs,
+                      const CompileOptions& sizes) {
+  AxisSizes known(sizes.typical.begin(), sizes.typical.end());
+  for (const TensorSpec& spec : specs) {
+    std::vector<AxisSpec> axes = wanted_axes(spec, sizes);
+    if (const auto feed = std::ranges::find(feeds, spec.name, &NamedTensor::name); feed != feeds.end()) {
+      axes.assign(feed->tensor.shape().begin(), feed->tensor.shape().end());
+    }
+    for (size_t i = 0; i < std::min(axes.size(), spec.shape.size()); ++i) {
+      const int64_t* size = std::get_if<int64_t>(&axes[i]);
+      if (size != nullptr && spec.shape[i].size < 0) known[spec.shape[i].name] = *size;
+    }
+  }
+  return known;
+}
+
+std::vector<int64_t> resolved(std::span<const AxisSpec> axes, AxisSizes& known) {
+  std::vector<int64_t> shape;
+  for (const AxisSpec& axis : axes) {
+    const auto* name = std::get_if<std::string>(&axis);
+    if (name == nullptr) {
+      shape.push_back(std::get<int64_t>(axis));
+      continue;
+    }
+    const auto [entry, is_new] = known.try_emplace(*name, default_size(shape.size(), axes.size()));
+    if (is_new) {
+      tell(text("note: the free axis {} is given the size {}; --typical {}=N gives it another",
+                in_quotes(*name), entry->second, printable(*name)));
+    }
+    shape.push_back(entry->second);
+  }
+  return shape;
+}
+
+// Integers are 0 or 1, which suits masks and is in range for any index.
+Tensor random_tensor(DType dtype, std::vector<int64_t> shape, std::mt19937_64& generator) {
+  Tensor tensor(dtype, std::move(shape));
+  std::normal_distribution<double> normal;
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    tensor.set_double(i, is_float(dtype) ? normal(generator) : static_cast<double>(generator() % 2));
+  }
+  return tensor;
+}
+
+}  // namespace
+
+std::vector<NamedTensor> with_random_inputs(std::vector<NamedTensor> feeds, std::span<const TensorSpec> specs,
+                                            const CompileOptions& sizes) {
+  check_names(specs, sizes);
+  AxisSizes known = known_sizes(feeds, specs, sizes);
+  std::mt19937_64 generator;
+  for (const TensorSpec& spec : specs) {
+    if (spec.optional || std::ranges::count(feeds, spec.name, &NamedTensor::name) > 0) continue;
+    feeds.push_back({spec.name, random_tensor(static_cast<DType>(spec.dtype),
+                                              resolved(wanted_axes(spec, sizes), known), generator)});
+  }
+  return feeds;
+}
+
+}  // namespace castiron::cli

@@ -1,0 +1,51 @@
+#include "cli/subject.h"
+
+#include <system_error>
+
+#include "cli/console.h"
+#include "format/container.h"
+
+namespace castiron::cli {
+
+Subject::Subject(const std::filesystem::path& path) : source_{.path = path} {
+  const std::shared_ptr<const MappedFile> file = MappedFile::open(path);
+  // By its name too, so that an engine whose start is damaged is not reported as a damaged model.
+  is_engine_ = format::starts_like_engine(file->bytes()) || path.extension() == ".iron";
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(path, ignored)) {
+    piped_ = file;
+    source_.bytes = file->bytes();
+  }
+}
+
+void Subject::require_model(std::string_view command) const {
+  if (!is_engine_) return;
+  throw Error(
+      ErrorKind::InvalidModel,
+      text("{} is an engine, but 'castiron {}' takes a model", in_quotes(source_.path.native()), command),
+      "give the model that it was compiled from");
+}
+
+Tensor Subject::compile(const CompileOptions& options) const {
+  const ProgressLine line;
+  CompileOptions watched = options;
+  watched.on_progress = [&](const Progress& progress) { line.show(progress); };
+  return castiron::compile(source_, watched);
+}
+
+runtime::Engine Subject::engine(const Options& options) const {
+  if (!is_engine_) return engine_in_memory(compile(options.compile));
+  if (!options.model_flags.empty()) {
+    throw UsageError(text("{} is for compiling a model, but {} is an engine", options.model_flags.front(),
+                          in_quotes(source_.path.native())),
+                     "leave it out, or give the model");
+  }
+  return piped_ ? runtime::Engine::borrow_memory(piped_->bytes(), piped_)
+                : runtime::Engine::open(source_.path);
+}
+
+runtime::Engine engine_in_memory(const Tensor& bytes) {
+  return runtime::Engine::borrow_memory(bytes.bytes(), std::make_shared<const Tensor>(bytes));
+}
+
+}  // namespace castiron::cli
