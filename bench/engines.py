@@ -29,6 +29,13 @@ def relative_error(actual: Array, expected: Array) -> float:
     return float(np.linalg.norm(actual - exact) / np.linalg.norm(exact))
 
 
+def require_match(actual: Array, expected: Array, source: str) -> None:
+    """Ends the benchmark unless `actual` is ONNX Runtime's result, `expected`, within the tolerance."""
+    error = relative_error(actual, expected)
+    if not error <= TOLERANCE:
+        sys.exit(f"{source} differs from ONNX Runtime by {error:.1e}; no time counts")
+
+
 def open_castiron(path: Path, threads: int) -> Run:
     """Takes an engine file, or a model to compile with the default options for this CPU."""
     import castiron

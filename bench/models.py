@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import hashlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import onnx
@@ -16,25 +17,30 @@ def cache_folder() -> Path:
     return Path(os.environ.get("CASTIRON_CACHE") or Path.home() / ".cache" / "castiron")
 
 
-def save(model: onnx.ModelProto, path: Path) -> None:
-    """An interrupted run leaves no partial file for the next one to trust."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
-    try:
-        partial.write_bytes(model.SerializeToString())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def cached(path: Path, make: Callable[[], bytes]) -> Path:
+    """Makes the file if it is missing. An interrupted run leaves no partial one for the next to trust."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+        try:
+            partial.write_bytes(make())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    return path
 
 
-def seeded_model(network: str, batch: int | str = 1, size: tuple[int, int] = (224, 224)) -> Path:
+def cached_model(name: str, build: Callable[[], onnx.ModelProto]) -> Path:
     """The path of the ONNX file, which is made again whenever the networks' definitions change."""
     definitions = b"".join(Path(str(module.__file__)).read_bytes() for module in (layers, networks))
     folder = cache_folder() / "models" / hashlib.sha256(definitions).hexdigest()[:8]
-    path = folder / f"{network}-{batch}x3x{size[0]}x{size[1]}.onnx"
-    if not path.exists():
-        save(networks.build(network, batch, size), path)
-    return path
+    return cached(folder / f"{name}.onnx", lambda: build().SerializeToString())
+
+
+def seeded_model(network: str, batch: int | str = 1, size: tuple[int, int] = (224, 224)) -> Path:
+    return cached_model(
+        f"{network}-{batch}x3x{size[0]}x{size[1]}", lambda: networks.build(network, batch, size)
+    )
 
 
 def image_size(text: str) -> tuple[int, int]:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import argparse
 import json
 import statistics
-import sys
 from dataclasses import asdict, dataclass
 
 from bench import report, turns
-from bench.engines import PEERS, TOLERANCE, open_castiron, relative_error
+from bench.engines import PEERS, open_castiron, relative_error, require_match
 from bench.models import image_size, seeded_model
 from bench.networks import NETWORKS, random_images
 
@@ -26,9 +25,6 @@ class Result:
     ratio: float  # the faster peer's time over castiron's
     round_ratios: list[float]
 
-    def wrong_engines(self) -> list[str]:
-        return [name for name, error in self.error.items() if not error <= TOLERANCE]
-
 
 def measure(model: str, batch: int, size: tuple[int, int], threads: int, schedule: turns.Schedule) -> Result:
     report.announce(f"{model}, threads: {threads}")
@@ -38,6 +34,8 @@ def measure(model: str, batch: int, size: tuple[int, int], threads: int, schedul
     ours = timings["castiron"]
     rival = min((timings[peer] for peer in PEERS), key=lambda timing: timing.ms)
     expected = timings["onnxruntime"].output
+    for name, timing in timings.items():
+        require_match(timing.output, expected, f"{model}: {name}")
     return Result(
         model,
         threads,
@@ -68,15 +66,11 @@ def main() -> None:
     options = parser.parse_args()
 
     schedule = turns.Schedule(options.rounds, options.seconds)
-    results = []
-    for model in options.models:
-        for threads in options.threads:
-            result = measure(model, options.batch, options.size, threads, schedule)
-            for name in result.wrong_engines():
-                sys.exit(
-                    f"{model}: {name} differs from ONNX Runtime by {result.error[name]:.1e}; no time counts"
-                )
-            results.append(result)
+    results = [
+        measure(model, options.batch, options.size, threads, schedule)
+        for model in options.models
+        for threads in options.threads
+    ]
 
     mean = statistics.geometric_mean(min(result.ratio, _RATIO_CAP) for result in results)
     setting = report.setting(PEERS) | {"input": "x".join(map(str, (options.batch, 3, *options.size)))}

@@ -1,0 +1,105 @@
+# Each target installs what it needs and lacks: Debian packages, and Python ones in an environment of its own.
+
+define HELP
+make demo           label a photo with a pretrained ResNet-18, and time it
+make build          build the libraries, the CLI and the Python module in build/release
+make test           run the C++ and Python tests
+make test-models    check full-size networks against ONNX Runtime; PHOTOS=FOLDER gives the photos to label
+make test-install   check that `pip install .` gives a working module and CLI
+make test-gcc       check that GCC builds it too
+make bench          measure speed against ONNX Runtime and OpenVINO, then batches, sizes and start-up
+make lint           run clang-format, ruff, mypy and clang-tidy; TIDY=PATH limits the last to a file or folder
+make format         format the C, C++ and Python sources
+make clean          remove build/; the caches in $(CASTIRON_CACHE) stay
+endef
+
+export CASTIRON_CACHE ?= $(HOME)/.cache/castiron
+VENV := $(CASTIRON_CACHE)/venv
+PYTHON := "$(VENV)/bin/python"
+JOBS ?= $(shell nproc)
+
+# With paths relative to the checkout, all build folders and all checkouts share their objects.
+export CCACHE_DIR ?= $(CASTIRON_CACHE)/ccache
+export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_NOHASHDIR := true
+export RUFF_CACHE_DIR := $(CASTIRON_CACHE)/ruff
+export MYPY_CACHE_DIR := $(CASTIRON_CACHE)/mypy
+
+BUILD_PACKAGES := ca-certificates ccache clang-22 cmake flatbuffers-compiler g++ libcli11-dev \
+  libflatbuffers-dev libfmt-dev libprotozero-dev libstb-dev libxxhash-dev libzstd-dev lld-22 llvm-22-dev \
+  ninja-build nlohmann-json3-dev python3-dev python3-venv zlib1g-dev
+TEST_PACKAGES := libgmock-dev libgtest-dev qemu-user
+ifneq ($(shell uname -m),aarch64)
+TEST_PACKAGES += g++-aarch64-linux-gnu
+endif
+
+C_SOURCES = $(shell find $(wildcard bench examples include python src tests) -regex '.*\.\(c\|cpp\|h\|hpp\)')
+
+# $(call install,DEBIAN PACKAGES,GROUPS IN scripts/requirements)
+install = @scripts/install-packages $(1) && scripts/python-environment "$(VENV)" $(2)
+# $(call build,PRESET,TARGET)
+build = cmake --preset $(1) --log-level=WARNING -DPython_EXECUTABLE=$(PYTHON) >/dev/null && \
+  cmake --build build/$(1) --parallel $(JOBS) --target $(2)
+
+.PHONY: help demo build test test-models test-install test-gcc bench lint format clean
+.NOTPARALLEL:
+
+help:
+	@: $(info $(HELP))
+
+build:
+	$(call install,$(BUILD_PACKAGES),build)
+	$(call build,release,all)
+
+demo:
+	$(call install,$(BUILD_PACKAGES),build models)
+	$(call build,release,castiron_cli)
+	$(PYTHON) -m scripts.demo build/release/bin/castiron build/demo
+
+test:
+	$(call install,$(BUILD_PACKAGES) $(TEST_PACKAGES),build test)
+	$(call build,test,all)
+	ctest --test-dir build/test --parallel $(JOBS) --output-on-failure --no-tests=error
+	CASTIRON_BUILD_DIR=build/test $(PYTHON) -m pytest -q tests/python
+
+test-models: build
+	$(call install,,models test)
+	CASTIRON_BUILD_DIR=build/release $(PYTHON) -m pytest -v -rs tests/python/test_models.py --full-size \
+	  $(if $(PHOTOS),--photos="$(PHOTOS)")
+
+# The compiler, its flags and the folder's depth are those of the presets, so that ccache has the objects.
+test-install:
+	$(call install,$(BUILD_PACKAGES),build test)
+	rm -rf build/wheel
+	CC=clang-22 CXX=clang++-22 LDFLAGS=-fuse-ld=lld-22 CMAKE_CXX_COMPILER_LAUNCHER=ccache \
+	  CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) scripts/check-install $(PYTHON) \
+	  --config-settings=build-dir=build/wheel --config-settings=cmake.define.CASTIRON_WERROR=ON
+
+test-gcc:
+	$(call install,$(BUILD_PACKAGES),build)
+	$(call build,gcc,all)
+
+bench: export PYTHONPATH := $(CURDIR)/build/release/python
+bench: build
+	$(call install,,models peers)
+	$(PYTHON) -m bench.speed
+	$(PYTHON) -m bench.batches
+	$(PYTHON) -m bench.footprint --build build/release
+
+lint:
+	$(call install,$(BUILD_PACKAGES) $(TEST_PACKAGES) clang-format-22 clang-tidy-22,build models test lint)
+	@clang-format-22 --dry-run -Werror $(C_SOURCES)
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m mypy --strict
+	$(call build,test,castiron_format)
+	$(PYTHON) scripts/tidy.py --build build/test --cache "$(CASTIRON_CACHE)/tidy" $(TIDY)
+
+format:
+	$(call install,clang-format-22 python3-venv,lint)
+	@clang-format-22 -i $(C_SOURCES)
+	$(PYTHON) -m ruff check --select I --fix
+	$(PYTHON) -m ruff format
+
+clean:
+	rm -rf build

@@ -1,0 +1,72 @@
+"""Finds the package and the CLI to test: those of a build folder, or else the installed ones.
+
+CASTIRON_BUILD_DIR names the folder. Without it, the folders that the Makefile uses are tried, then build/.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def _find_build():
+    if named := os.environ.get("CASTIRON_BUILD_DIR"):
+        if not Path(named).is_dir():
+            raise pytest.UsageError(f"CASTIRON_BUILD_DIR is {named!r}, which is not a folder")
+        return Path(named).resolve()
+    folders = (ROOT / "build" / name for name in ("test", "release", "."))
+    return next((folder for folder in folders if (folder / "CMakeCache.txt").exists()), None)
+
+
+BUILD = _find_build()
+
+# The root is there for bench/, which holds the seeded networks. Child processes get the same paths.
+_PATHS = [str(path) for path in (BUILD and BUILD / "python", ROOT) if path]
+sys.path[:0] = _PATHS
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*_PATHS, os.environ.get("PYTHONPATH")]))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full-size", action="store_true", help="run only the slow tests of full-size networks")
+    parser.addoption("--photos", type=Path, help="a folder of photos for the pretrained network")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "full_size: slow, and run only with --full-size")
+
+
+def pytest_report_header():
+    return f"castiron: {BUILD or 'as installed'}"
+
+
+def pytest_collection_modifyitems(config, items):
+    full_size = config.getoption("--full-size")
+    others = [item for item in items if bool(item.get_closest_marker("full_size")) != full_size]
+    config.hook.pytest_deselected(items=others)
+    items[:] = [item for item in items if item not in others]
+
+
+@pytest.fixture(scope="session")
+def cli_path():
+    found = shutil.which("castiron", path=BUILD and BUILD / "bin")
+    if found is None:
+        pytest.fail(f"there is no castiron program in {BUILD or 'PATH'}; 'make test' builds one")
+    return Path(found)
+
+
+@pytest.fixture(scope="session")
+def cli(cli_path):
+    """Runs the CLI, checks its exit status, and returns the finished process."""
+
+    def run(*arguments, status=0, **options):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"} | options
+        process = subprocess.run([cli_path, *map(str, arguments)], timeout=600, check=False, **options)
+        assert process.returncode == status, process.stderr
+        return process
+
+    return run
