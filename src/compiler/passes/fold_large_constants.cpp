@@ -139,7 +139,7 @@ Graph fold_large_constants(const Graph& graph) {
     if (const Tensor* stored = stored_constant(operand)) return reference::fold(operand.node(), {*stored});
     return --roles[id].readers == 0 ? std::move(values[id]) : values[id];
   };
-  return rewrite(graph, [&](Rewriter& rewriter, const Node& node) {
+  const auto fold = [&](Rewriter& rewriter, const Node& node) {
     const Role& role = roles[node.id];
     if (!role.is_needed || stored_constant(Value(&node)) != nullptr ||
         !costs[groups[node.id]].is_worth_folding()) {
@@ -149,7 +149,8 @@ Graph fold_large_constants(const Graph& graph) {
     for (const Value& operand : node.operands) operands.push_back(take(operand));
     values[node.id] = reference::fold(node, operands);
     return role.is_result ? rewriter.builder().constant(values[node.id]) : Value();
-  });
+  };
+  return rewrite(graph, fold, reference::fold);
 }
 
 }  // namespace castiron::passes
