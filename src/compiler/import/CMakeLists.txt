@@ -1,0 +1,37 @@
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
+
+castiron_component(
+  import
+  USES format graph reference
+  SOURCES file_kind.cpp
+          import.cpp
+          input_shapes.cpp
+          onnx/element_types.cpp
+          onnx/external_data.cpp
+          onnx/layer.cpp
+          onnx/model.cpp
+          onnx/operator_table.cpp
+          onnx/operators/activations.cpp
+          onnx/operators/elementwise.cpp
+          onnx/operators/indexing.cpp
+          onnx/operators/norms.cpp
+          onnx/operators/products.cpp
+          onnx/operators/reductions.cpp
+          onnx/operators/resize.cpp
+          onnx/operators/sources.cpp
+          onnx/operators/views.cpp
+          onnx/operators/windows.cpp
+          onnx/summary.cpp
+          onnx/tensor_data.cpp
+          onnx/tensor_file.cpp
+          onnx/translate.cpp
+          onnx/wire.cpp
+          ops/expr.cpp
+          ops/indexing.cpp
+          ops/maths.cpp
+          ops/products.cpp
+          ops/reductions.cpp
+          ops/resize.cpp
+          ops/views.cpp
+          ops/windows.cpp)
+target_include_directories(castiron_import SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})

@@ -8,8 +8,11 @@
 
 namespace castiron {
 
+// The graph's constants view the file, which they keep mapped, or the caller's bytes, which must outlive
+// them.
 graph::Graph import_model(const ModelSource& source, const std::vector<ShapeOverride>& shapes);
 
+// Reads no weights, and works for models that cannot be imported.
 ModelSummary summarize_model(const ModelSource& source);
 
 }  // namespace castiron

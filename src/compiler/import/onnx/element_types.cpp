@@ -1,0 +1,61 @@
+#include "compiler/import/onnx/element_types.h"
+
+#include <algorithm>
+#include <array>
+
+#include "support/error.h"
+
+namespace castiron::onnx {
+namespace {
+
+struct OtherType {
+  int64_t number;
+  std::string_view name;
+  int64_t bits;
+};
+
+constexpr std::array<OtherType, 14> kOtherTypes = {{
+    {0, "undefined", 0},
+    {8, "string", 0},
+    {14, "complex64", 64},
+    {15, "complex128", 128},
+    {17, "float8_e4m3fn", 8},
+    {18, "float8_e4m3fnuz", 8},
+    {19, "float8_e5m2", 8},
+    {20, "float8_e5m2fnuz", 8},
+    {21, "uint4", 4},
+    {22, "int4", 4},
+    {23, "float4_e2m1fn", 4},
+    {24, "float8_e8m0fnu", 8},
+    {25, "uint2", 2},
+    {26, "int2", 2},
+}};
+
+const OtherType* other_type(int64_t number) {
+  const auto found = std::ranges::find(kOtherTypes, number, &OtherType::number);
+  return found != kOtherTypes.end() ? &*found : nullptr;
+}
+
+}  // namespace
+
+std::string element_type_name(int64_t number) {
+  if (const std::optional<DType> dtype = dtype_from_number(number)) return std::string(dtype_name(*dtype));
+  const OtherType* other = other_type(number);
+  return other != nullptr ? std::string(other->name) : text("number {}", number);
+}
+
+int64_t element_bits(int64_t number) {
+  if (const std::optional<DType> dtype = dtype_from_number(number)) return 8 * dtype_bytes(*dtype);
+  const OtherType* other = other_type(number);
+  return other != nullptr ? other->bits : 0;
+}
+
+DType supported_dtype(int64_t number, std::string_view subject) {
+  if (const std::optional<DType> dtype = dtype_from_number(number)) return *dtype;
+  if (number == 0) throw Error(ErrorKind::InvalidModel, text("{} has no element type", subject));
+  throw Error(ErrorKind::Unsupported,
+              text("{} has element type {}, which is not supported", subject, element_type_name(number)),
+              "castiron computes with bool, integers of 8 to 64 bits, and floats of 16 to 64 bits");
+}
+
+}  // namespace castiron::onnx

@@ -1,0 +1,218 @@
+#include "compiler/import/onnx/layer.h"
+
+#include <algorithm>
+#include <array>
+
+#include "compiler/import/input_shapes.h"
+#include "compiler/import/onnx/element_types.h"
+#include "compiler/import/onnx/tensor_data.h"
+#include "compiler/import/ops/views.h"
+
+namespace castiron::onnx {
+namespace {
+
+using Kind = Attribute::Kind;
+
+constexpr std::array<std::string_view, 8> kKindNames = {
+    "of another kind", "a float", "an integer",       "a string",
+    "a tensor",        "a graph", "a list of floats", "a list of integers",
+};
+
+std::string_view kind_name(Kind kind) { return kKindNames.at(static_cast<size_t>(kind)); }
+
+}  // namespace
+
+Layer::Layer(const Model& model, const Node& node, std::vector<graph::Value> inputs, graph::Builder& builder,
+             TensorLoader& tensors)
+    : model_(model),
+      node_(node),
+      inputs_(std::move(inputs)),
+      builder_(builder),
+      tensors_(tensors),
+      inputs_read_(inputs_.size()),
+      attributes_read_(node.attributes.size()) {}
+
+Expr Layer::input(size_t position) {
+  if (!has_input(position))
+    throw invalid(text("{} needs input {}, which is missing", node_.op_type, position + 1));
+  inputs_read_[position] = true;
+  return {builder_, inputs_[position]};
+}
+
+std::optional<Expr> Layer::optional_input(size_t position) {
+  return has_input(position) ? std::optional(input(position)) : std::nullopt;
+}
+
+std::vector<Expr> Layer::inputs() {
+  std::vector<Expr> all = {input(0)};
+  while (all.size() < inputs_.size()) all.push_back(input(all.size()));
+  return all;
+}
+
+std::optional<Expr> Layer::optional_scalar_input(size_t position, std::string_view role) {
+  return has_input(position) ? std::optional(scalar_input(position, role)) : std::nullopt;
+}
+
+Expr Layer::scalar_input(size_t position, std::string_view role) {
+  const Expr value = input(position);
+  if (product(value.shape()) != Dim(1)) {
+    throw invalid(text("its {} must be one number, but has shape {}", role, shape_text(value.shape())));
+  }
+  return ops::reshape(value, {});
+}
+
+Error Layer::needed_at_compile_time(std::string_view role) const {
+  return builder_.error(
+      ErrorKind::Unsupported,
+      text("{} needs its {} at compile time, but that is known only at run time", node_.op_type, role),
+      "if it follows from free axes, give them fixed sizes; if it is an input, make it an initializer");
+}
+
+Shape Layer::sizes_input(size_t position, std::string_view role) {
+  const Expr value = input(position);
+  if (is_float(value.dtype()) || value.rank() > 1) {
+    throw invalid(text("its {} must be a list of integers, but is {}{}", role, dtype_name(value.dtype()),
+                       shape_text(value.shape())));
+  }
+  if (value.shape() == Shape{0}) return {};
+  std::optional<Shape> sizes = graph::known_sizes(value);
+  if (!sizes) throw needed_at_compile_time(role);
+  return std::move(*sizes);
+}
+
+Dim Layer::size_input(size_t position, std::string_view role) {
+  const std::optional<Shape> size = graph::known_sizes(scalar_input(position, role).cast(DType::Int64));
+  if (!size) throw needed_at_compile_time(role);
+  return size->front();
+}
+
+Layer::Integers Layer::integers_input(size_t position, std::string_view role) {
+  std::optional<Integers> values = constant_shape(sizes_input(position, role));
+  if (!values) throw needed_at_compile_time(role);
+  return std::move(*values);
+}
+
+std::vector<double> Layer::reals_input(size_t position, std::string_view role) {
+  const Expr value = input(position);
+  const Dim count = product(value.shape());
+  if (count == Dim(0)) return {};
+  const Tensor* stored = graph::stored_constant(value);
+  if (stored == nullptr || !count.is_constant()) throw needed_at_compile_time(role);
+  if (value.rank() > 1 || count.value() > graph::kSmallTensor) {
+    throw invalid(text("its {} must be a short list, but has shape {}", role, shape_text(value.shape())));
+  }
+  std::vector<double> values(count.value());
+  for (int64_t i = 0; i < count.value(); ++i) values[i] = stored->as_double(i % stored->size());
+  return values;
+}
+
+bool Layer::has(std::string_view name) const {
+  return std::ranges::find(node_.attributes, name, &Attribute::name) != node_.attributes.end();
+}
+
+void Layer::without_effect(std::string_view name) {
+  const auto found = std::ranges::find(node_.attributes, name, &Attribute::name);
+  if (found != node_.attributes.end()) attributes_read_[found - node_.attributes.begin()] = true;
+}
+
+const Attribute& Layer::attribute(std::string_view name, Kind kind) {
+  const auto found = std::ranges::find(node_.attributes, name, &Attribute::name);
+  if (found == node_.attributes.end())
+    throw invalid(text("{} needs the attribute '{}'", node_.op_type, name));
+  if (found->kind != kind) {
+    throw invalid(
+        text("its attribute '{}' must be {}, but is {}", name, kind_name(kind), kind_name(found->kind)));
+  }
+  attributes_read_[found - node_.attributes.begin()] = true;
+  return *found;
+}
+
+int64_t Layer::integer(std::string_view name, std::optional<int64_t> otherwise) {
+  return otherwise && !has(name) ? *otherwise : attribute(name, Kind::Integer).integer;
+}
+
+bool Layer::flag(std::string_view name, bool otherwise) {
+  const int64_t value = integer(name, otherwise ? 1 : 0);
+  if (value != 0 && value != 1)
+    throw invalid(text("its attribute '{}' must be 0 or 1, but is {}", name, value));
+  return value == 1;
+}
+
+float Layer::real(std::string_view name, std::optional<float> otherwise) {
+  return otherwise && !has(name) ? *otherwise : attribute(name, Kind::Real).real;
+}
+
+std::string_view Layer::string(std::string_view name, std::optional<std::string_view> otherwise) {
+  return otherwise && !has(name) ? *otherwise : attribute(name, Kind::String).string;
+}
+
+Layer::Integers Layer::integers(std::string_view name) { return attribute(name, Kind::Integers).integers; }
+
+Layer::Integers Layer::integers_or(std::string_view name, Integers otherwise) {
+  return has(name) ? integers(name) : std::move(otherwise);
+}
+
+std::vector<float> Layer::reals(std::string_view name) { return attribute(name, Kind::Reals).reals; }
+
+Tensor Layer::tensor(std::string_view name) {
+  const std::vector<StoredTensor>& stored = attribute(name, Kind::Tensor).tensors;
+  if (stored.size() != 1) throw invalid(text("its attribute '{}' holds {} tensors", name, stored.size()));
+  return tensors_.load(stored.front(), text("its attribute '{}'", name));
+}
+
+DType Layer::dtype(std::string_view name) {
+  return supported_dtype(integer(name), text("the result of {}", node_.op_type));
+}
+
+size_t Layer::choose(std::string_view name, const std::vector<std::string_view>& options) {
+  const std::string_view given = string(name, options.front());
+  const auto found = std::ranges::find(options, given);
+  if (found != options.end()) return found - options.begin();
+  std::vector<std::string> quoted(options.size());
+  std::ranges::transform(options, quoted.begin(), in_quotes);
+  throw unsupported(text("{} with {} {}", node_.op_type, name, in_quotes(given)),
+                    text("the choices are {}", join(quoted)));
+}
+
+Layer::Integers Layer::integers_or_input(std::string_view name, int64_t moved, size_t position) {
+  if (opset() < moved) return integers_or(name, {});
+  return has_input(position) ? integers_input(position, name) : Integers();
+}
+
+Error Layer::invalid(const std::string& message) const {
+  return builder_.error(ErrorKind::InvalidModel, message);
+}
+
+Error Layer::unsupported(const std::string& what, std::string hint) const {
+  return builder_.error(ErrorKind::Unsupported, text("{} is not supported", what), std::move(hint));
+}
+
+Results Layer::define(const Operator& op) {
+  // Before opset 6 it told a runtime which inputs it could overwrite.
+  without_effect("consumed_inputs");
+  Results results = op.define(*this);
+
+  const auto refuse = [&](const std::string& part) {
+    return unsupported(text("{} of {} in opset {}", part, node_.op_type, opset()),
+                       "check the model with onnx.checker, or export it again with another opset");
+  };
+  for (size_t i = 0; i < attributes_read_.size(); ++i) {
+    if (attributes_read_[i]) continue;
+    const std::string_view name = node_.attributes[i].name;
+    const bool repeated = std::ranges::count(node_.attributes, name, &Attribute::name) > 1;
+    throw refuse(text("{} attribute {}", repeated ? "a second" : "the", in_quotes(name)));
+  }
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (has_input(i) && !inputs_read_[i])
+      throw refuse(text("input {} ({})", i + 1, in_quotes(node_.inputs[i])));
+  }
+  for (size_t i = results.values.size(); i < output_count(); ++i) {
+    if (has_output(i)) throw refuse(text("output {} ({})", i + 1, in_quotes(node_.outputs[i])));
+  }
+  for (const Expr& result : results.values) {
+    if (result.rank() > kMaxRank) throw unsupported(text("a result with {} axes", result.rank()));
+  }
+  return results;
+}
+
+}  // namespace castiron::onnx

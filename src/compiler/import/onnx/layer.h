@@ -1,0 +1,132 @@
+// One node as its operator's definition sees it. It notes which inputs and attributes the definition reads,
+// so that any other is refused instead of ignored.
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "compiler/import/onnx/model.h"
+#include "compiler/import/onnx/operator_table.h"
+#include "compiler/import/ops/expr.h"
+
+namespace castiron::onnx {
+
+class TensorLoader;
+using ops::Expr;
+
+// A node's outputs in order. Those at the end that it does not ask for may be left out.
+struct Results {
+  // NOLINTBEGIN(google-explicit-constructor): a definition returns its value or its values
+  Results(Expr value) : values{value} {}
+  Results(std::initializer_list<Expr> list) : values(list) {}
+  Results(std::vector<Expr> list) : values(std::move(list)) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  std::vector<Expr> values;
+};
+
+class Layer {
+ public:
+  using Integers = std::vector<int64_t>;
+
+  // An input that the node leaves out is an empty Value.
+  Layer(const Model& model, const Node& node, std::vector<graph::Value> inputs, graph::Builder& builder,
+        TensorLoader& tensors);
+
+  int64_t opset() const { return model_.opset; }
+  std::string_view producer() const { return model_.producer; }
+  graph::Builder& builder() const { return builder_; }
+  Expr constant(Tensor value) const { return {builder_, builder_.constant(std::move(value))}; }
+
+  bool has_input(size_t position) const { return position < inputs_.size() && inputs_[position]; }
+  Expr input(size_t position);
+  std::optional<Expr> optional_input(size_t position);
+  // All of them, and at least one.
+  std::vector<Expr> inputs();
+  // An input of one element, as a scalar. Messages name an input by its `role`.
+  Expr scalar_input(size_t position, std::string_view role);
+  std::optional<Expr> optional_scalar_input(size_t position, std::string_view role);
+
+  // The elements of an input that must be known at compile time. Only sizes may depend on free axes.
+  Shape sizes_input(size_t position, std::string_view role);
+  // One number, of any type; a float is truncated.
+  Dim size_input(size_t position, std::string_view role);
+  Integers integers_input(size_t position, std::string_view role);
+  std::vector<double> reals_input(size_t position, std::string_view role);
+
+  size_t output_count() const { return node_.outputs.size(); }
+  bool has_output(size_t position) const {
+    return position < output_count() && !node_.outputs[position].empty();
+  }
+
+  // An attribute with no default is required.
+  bool has(std::string_view name) const;
+  int64_t integer(std::string_view name, std::optional<int64_t> otherwise = {});
+  bool flag(std::string_view name, bool otherwise = false);
+  float real(std::string_view name, std::optional<float> otherwise = {});
+  std::string_view string(std::string_view name, std::optional<std::string_view> otherwise = {});
+  Integers integers(std::string_view name);
+  Integers integers_or(std::string_view name, Integers otherwise);
+  std::vector<float> reals(std::string_view name);
+  Tensor tensor(std::string_view name);
+  DType dtype(std::string_view name);
+  // The meaning of a string attribute. The first option is the default.
+  template <typename T>
+  T choice(std::string_view name, std::initializer_list<std::pair<std::string_view, T>> options);
+  // A list that is an attribute before opset `moved`, and an input from then on. Empty if it is left out.
+  Integers integers_or_input(std::string_view name, int64_t moved, size_t position);
+
+  // Admits an attribute or an input that cannot change the result of this layer.
+  void without_effect(std::string_view name);
+  void without_effect(size_t position) { optional_input(position); }
+
+  Error invalid(const std::string& message) const;
+  // "`what` is not supported"
+  Error unsupported(const std::string& what, std::string hint = {}) const;
+
+  // Runs the definition, and refuses the node if that leaves any part of it unread.
+  Results define(const Operator& op);
+
+ private:
+  const Attribute& attribute(std::string_view name, Attribute::Kind kind);
+  size_t choose(std::string_view name, const std::vector<std::string_view>& options);
+  Error needed_at_compile_time(std::string_view role) const;
+
+  const Model& model_;
+  const Node& node_;
+  std::vector<graph::Value> inputs_;
+  graph::Builder& builder_;
+  TensorLoader& tensors_;
+  std::vector<bool> inputs_read_;
+  std::vector<bool> attributes_read_;
+};
+
+template <typename T>
+T Layer::choice(std::string_view name, std::initializer_list<std::pair<std::string_view, T>> options) {
+  std::vector<std::string_view> names;
+  for (const auto& option : options) names.push_back(option.first);
+  return options.begin()[choose(name, names)].second;
+}
+
+// Applies a function of floats to the first input, with 16-bit floats widened while it does.
+template <typename Function>
+Expr on_floats(Layer& layer, Function function) {
+  const Expr x = layer.input(0);
+  return function(ops::widened_float(x)).cast(x.dtype());
+}
+
+// The definitions of operators that are one function of one input.
+template <Expr (*kFunction)(Expr)>
+Results of_input(Layer& layer) {
+  return kFunction(layer.input(0));
+}
+template <Expr (*kFunction)(Expr)>
+Results of_floats(Layer& layer) {
+  return on_floats(layer, kFunction);
+}
+
+}  // namespace castiron::onnx

@@ -1,0 +1,340 @@
+// The field numbers are those of onnx.proto. Fields that are not named here, such as documentation and the
+// inferred shapes of inner values, have no bearing on a result.
+#include "compiler/import/onnx/model.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "compiler/import/onnx/wire.h"
+#include "support/error.h"
+#include "support/file.h"
+
+namespace castiron::onnx {
+namespace {
+
+constexpr int kMaxGraphDepth = 64;
+constexpr int64_t kFirstVersionWithOpsets = 3;
+
+std::string_view domain_name(std::string_view domain) { return domain == "ai.onnx" ? "" : domain; }
+
+void read_external_entry(Fields fields, ExternalPlace& place) {
+  enum : uint8_t { kKey = 1, kValue = 2 };
+  std::string_view key;
+  std::string_view value;
+  while (fields.next()) {
+    if (fields.number() == kKey) key = fields.string();
+    if (fields.number() == kValue) value = fields.string();
+  }
+  if (key == "location") place.location = value;
+  if (key == "offset") place.offset = value;
+  if (key == "length") place.length = value;
+}
+
+StoredTensor read_tensor(Fields fields) {
+  enum : uint8_t {
+    kDims = 1,
+    kDataType = 2,
+    kFloatData = 4,
+    kInt32Data = 5,
+    kInt64Data = 7,
+    kName = 8,
+    kRawData = 9,
+    kDoubleData = 10,
+    kUInt64Data = 11,
+    kExternalData = 13,
+    kDataLocation = 14,
+  };
+  StoredTensor tensor;
+  ExternalPlace place;
+  bool is_external = false;
+  while (fields.next()) {
+    switch (fields.number()) {
+      case kDims: fields.append_integers(tensor.shape); break;
+      case kDataType: tensor.element_type = fields.integer(); break;
+      case kName: tensor.name = fields.string(); break;
+      case kRawData: tensor.pieces.push_back(fields.bytes()); break;
+      case kFloatData: tensor.pieces.push_back(fields.fixed_width_numbers(sizeof(float))); break;
+      case kDoubleData: tensor.pieces.push_back(fields.fixed_width_numbers(sizeof(double))); break;
+      case kInt32Data:
+      case kInt64Data:
+      case kUInt64Data: fields.append_integers(tensor.integers); break;
+      case kExternalData: read_external_entry(fields.message(), place); break;
+      case kDataLocation: is_external = fields.integer() != 0; break;
+      default: break;
+    }
+  }
+  if (is_external) tensor.external = place;
+  return tensor;
+}
+
+AxisSpec read_axis(Fields fields) {
+  enum : uint8_t { kValue = 1, kParam = 2 };
+  // Exporters write these for "unknown", so two axes that carry one need not be equal.
+  constexpr std::array<std::string_view, 4> kNoName = {"?", "*", "None", "-1"};
+  AxisSpec axis = "";
+  while (fields.next()) {
+    if (fields.number() == kValue) {
+      if (const int64_t size = fields.integer(); size >= 0) axis = size;
+    } else if (fields.number() == kParam) {
+      const std::string_view name = fields.string();
+      if (std::ranges::find(kNoName, name) == kNoName.end()) axis = std::string(name);
+    }
+  }
+  return axis;
+}
+
+std::vector<AxisSpec> read_shape(Fields fields) {
+  enum : uint8_t { kDim = 1 };
+  std::vector<AxisSpec> shape;
+  while (fields.next()) {
+    if (fields.number() == kDim) shape.push_back(read_axis(fields.message()));
+  }
+  return shape;
+}
+
+void read_tensor_type(Fields fields, Port& port) {
+  enum : uint8_t { kElemType = 1, kShape = 2 };
+  while (fields.next()) {
+    if (fields.number() == kElemType) port.element_type = fields.integer();
+    if (fields.number() == kShape) port.shape = read_shape(fields.message());
+  }
+}
+
+void read_type(Fields fields, Port& port) {
+  enum : uint8_t { kTensor = 1, kSequence = 4, kMap = 5, kOpaque = 7, kSparseTensor = 8, kOptional = 9 };
+  while (fields.next()) {
+    switch (fields.number()) {
+      case kTensor: read_tensor_type(fields.message(), port); break;
+      case kSequence: port.container = "sequence"; break;
+      case kMap: port.container = "map"; break;
+      case kOpaque: port.container = "opaque"; break;
+      case kSparseTensor: port.container = "sparse tensor"; break;
+      case kOptional: port.container = "optional"; break;
+      default: break;
+    }
+  }
+}
+
+Port read_port(Fields fields) {
+  enum : uint8_t { kName = 1, kType = 2 };
+  Port port;
+  while (fields.next()) {
+    if (fields.number() == kName) port.name = fields.string();
+    if (fields.number() == kType) read_type(fields.message(), port);
+  }
+  return port;
+}
+
+void read_graph(Fields fields, Graph& graph, int depth);
+
+void append_reals(std::span<const std::byte> bytes, std::vector<float>& reals) {
+  for (; !bytes.empty(); bytes = bytes.subspan(sizeof(float))) {
+    std::memcpy(&reals.emplace_back(), bytes.data(), sizeof(float));
+  }
+}
+
+Attribute read_attribute(Fields fields, int depth) {
+  enum : uint8_t {
+    kName = 1,
+    kReal = 2,
+    kInteger = 3,
+    kString = 4,
+    kTensor = 5,
+    kGraph = 6,
+    kReals = 7,
+    kIntegers = 8,
+    kType = 20,
+    kReference = 21,
+  };
+  Attribute attribute;
+  int64_t stated_kind = 0;
+  int64_t filled_kind = 0;  // for early files, which state none
+  bool is_reference = false;
+  while (fields.next()) {
+    if (fields.number() >= kReal && fields.number() <= kIntegers) filled_kind = fields.number() - 1;
+    switch (fields.number()) {
+      case kName: attribute.name = fields.string(); break;
+      case kReal: attribute.real = fields.real(); break;
+      case kInteger: attribute.integer = fields.integer(); break;
+      case kString: attribute.string = fields.string(); break;
+      case kTensor: attribute.tensors.push_back(read_tensor(fields.message())); break;
+      case kGraph:
+        if (depth == kMaxGraphDepth) throw fields.malformed();
+        read_graph(fields.message(), attribute.graphs.emplace_back(), depth + 1);
+        break;
+      case kReals: append_reals(fields.fixed_width_numbers(sizeof(float)), attribute.reals); break;
+      case kIntegers: fields.append_integers(attribute.integers); break;
+      case kType: stated_kind = fields.integer(); break;
+      case kReference: is_reference = !fields.string().empty(); break;
+      default: break;
+    }
+  }
+  const int64_t kind = stated_kind != 0 ? stated_kind : filled_kind;
+  if (!is_reference && kind >= 0 && kind <= static_cast<int64_t>(Attribute::Kind::Integers)) {
+    attribute.kind = static_cast<Attribute::Kind>(kind);
+  }
+  return attribute;
+}
+
+Node read_node(Fields fields, int depth) {
+  enum : uint8_t { kInput = 1, kOutput = 2, kName = 3, kOpType = 4, kAttribute = 5, kDomain = 7 };
+  Node node;
+  while (fields.next()) {
+    switch (fields.number()) {
+      case kInput: node.inputs.push_back(fields.string()); break;
+      case kOutput: node.outputs.push_back(fields.string()); break;
+      case kName: node.name = fields.string(); break;
+      case kOpType: node.op_type = fields.string(); break;
+      case kAttribute: node.attributes.push_back(read_attribute(fields.message(), depth)); break;
+      case kDomain: node.domain = domain_name(fields.string()); break;
+      default: break;
+    }
+  }
+  if (node.op_type.empty()) throw fields.malformed();
+  return node;
+}
+
+void read_graph(Fields fields, Graph& graph, int depth) {
+  enum : uint8_t { kNode = 1, kInitializer = 5, kInput = 11, kOutput = 12, kSparseInitializer = 15 };
+  while (fields.next()) {
+    switch (fields.number()) {
+      case kNode: graph.nodes.push_back(read_node(fields.message(), depth)); break;
+      case kInitializer: graph.initializers.push_back(read_tensor(fields.message())); break;
+      case kInput: graph.inputs.push_back(read_port(fields.message())); break;
+      case kOutput: graph.outputs.push_back(read_port(fields.message())); break;
+      case kSparseInitializer: graph.has_sparse_initializers = true; break;
+      default: break;
+    }
+  }
+}
+
+void read_opset(Fields fields, Model& model) {
+  enum : uint8_t { kDomain = 1, kVersion = 2 };
+  std::string_view domain;
+  int64_t version = 0;
+  while (fields.next()) {
+    if (fields.number() == kDomain) domain = domain_name(fields.string());
+    if (fields.number() == kVersion) version = fields.integer();
+  }
+  if (domain.empty()) model.opset = std::max(model.opset, version);
+}
+
+Error damaged(const SourceFile& file, const std::string& fault) {
+  return {ErrorKind::InvalidModel, text("{} {}", file.subject, fault), "download or export it again"};
+}
+
+// Checks the outermost fields alone, where running out of bytes can only mean that the file does.
+void require_whole(const SourceFile& file) {
+  try {
+    for (Fields fields(file.bytes); fields.next();) {
+    }
+  } catch (const WireError& error) {
+    if (!error.ends_early) throw;
+    throw damaged(file,
+                  text("is truncated: it ends after {} bytes, in the middle of its data", file.bytes.size()));
+  }
+}
+
+Error damaged_at(const SourceFile& file, const WireError& error) {
+  return damaged(file, text("is damaged near byte {}", error.position - file.bytes.data()));
+}
+
+// Every writer starts with the version, a small number, and goes on to a field of a model's.
+bool starts_like_model(std::span<const std::byte> bytes) {
+  constexpr std::string_view kLaterTags = "\x12\x1a\x22\x28\x32\x3a\x42";
+  return bytes[0] == std::byte{0x08} &&
+         (bytes.size() < 3 || kLaterTags.find(static_cast<char>(bytes[2])) != std::string_view::npos);
+}
+
+Error not_a_model(const SourceFile& file) {
+  constexpr size_t kShown = 16;
+  const std::string_view start(reinterpret_cast<const char*>(file.bytes.data()),
+                               std::min(file.bytes.size(), kShown));
+  return {ErrorKind::InvalidModel,
+          text("{} is not an ONNX model: it starts with {}", file.subject, in_quotes(start)),
+          "give an .onnx file, as torch.onnx.export or tf2onnx writes it"};
+}
+
+void collect_nodes(const Graph& graph, std::vector<const Node*>& nodes) {
+  for (const Node& node : graph.nodes) {
+    nodes.push_back(&node);
+    for (const Attribute& attribute : node.attributes) {
+      for (const Graph& inner : attribute.graphs) collect_nodes(inner, nodes);
+    }
+  }
+}
+
+}  // namespace
+
+SourceFile SourceFile::open(const std::filesystem::path& path) {
+  const std::shared_ptr<const MappedFile> file = MappedFile::open(path);
+  return {.bytes = file->bytes(), .owner = file, .path = path, .subject = in_quotes(path.native())};
+}
+
+std::string_view Node::layer_name() const {
+  const auto output = std::ranges::find_if_not(outputs, &std::string_view::empty);
+  return name.empty() && output != outputs.end() ? *output : name;
+}
+
+std::string Node::operator_name() const {
+  return domain.empty() ? std::string(op_type) : text("{}.{}", domain, op_type);
+}
+
+Model read_model(const SourceFile& file) {
+  enum : uint8_t { kIrVersion = 1, kProducerName = 2, kProducerVersion = 3, kGraph = 7, kOpsetImport = 8 };
+  if (file.bytes.empty()) throw damaged(file, "is empty");
+  Model model;
+  int64_t version = 0;
+  bool has_graph = false;
+  bool has_opset = false;
+  try {
+    if (starts_like_model(file.bytes)) require_whole(file);
+    for (Fields fields(file.bytes); fields.next();) {
+      has_graph = has_graph || fields.number() == kGraph;
+      has_opset = has_opset || fields.number() == kOpsetImport;
+      switch (fields.number()) {
+        case kIrVersion: version = fields.integer(); break;
+        case kProducerName: model.producer = fields.string(); break;
+        case kProducerVersion: model.producer_version = fields.string(); break;
+        case kGraph: read_graph(fields.message(), model.graph, 0); break;
+        case kOpsetImport: read_opset(fields.message(), model); break;
+        default: break;
+      }
+    }
+  } catch (const WireError& error) {
+    throw starts_like_model(file.bytes) ? damaged_at(file, error) : not_a_model(file);
+  }
+  if (!has_graph) {
+    throw starts_like_model(file.bytes)
+        ? damaged(file, "is truncated, or is not an ONNX model: it has no graph")
+        : not_a_model(file);
+  }
+  if (!has_opset) {
+    if (version <= 0 || version >= kFirstVersionWithOpsets) {
+      throw damaged(file, "is truncated or incomplete: it does not say which opset it uses");
+    }
+    model.opset = 1;
+  }
+  return model;
+}
+
+StoredTensor read_stored_tensor(const SourceFile& file) {
+  if (file.bytes.empty()) throw damaged(file, "is empty");
+  try {
+    StoredTensor tensor = read_tensor(Fields(file.bytes));
+    if (tensor.element_type != 0) return tensor;
+  } catch (const WireError& error) {
+    if (error.ends_early) throw damaged(file, "is truncated, or is not an ONNX tensor");
+  }
+  throw Error(ErrorKind::InvalidModel, text("{} is not an ONNX tensor", file.subject),
+              "give a serialised TensorProto, such as the input_0.pb of ONNX's test data");
+}
+
+std::vector<const Node*> all_nodes(const Graph& graph) {
+  std::vector<const Node*> nodes;
+  collect_nodes(graph, nodes);
+  return nodes;
+}
+
+}  // namespace castiron::onnx

@@ -1,0 +1,47 @@
+// Finds the definition of an operator. Each file in operators/ holds one family's definitions and rows.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "compiler/import/onnx/model.h"
+
+namespace castiron::onnx {
+
+class Layer;
+struct Results;
+
+inline constexpr int64_t kNewestOpset = 27;
+
+// A row holds from its opset until a later row of the same name takes over.
+struct Operator {
+  std::string_view name;
+  int64_t since;
+  Results (*define)(Layer&);
+};
+using Operators = std::span<const Operator>;
+
+Operators activation_operators();
+Operators elementwise_operators();
+Operators indexing_operators();
+Operators norm_operators();
+Operators product_operators();
+Operators reduction_operators();
+Operators resize_operators();
+Operators source_operators();
+Operators view_operators();
+Operators window_operators();
+
+// Null if the node's operator is not supported in that opset.
+const Operator* find_operator(const Node& node, int64_t opset);
+
+// Throws one Error that lists every unsupported operator of the model.
+void require_supported_operators(const Model& model);
+
+// Each operator's name with the first opset in which it is supported, sorted by name.
+std::vector<std::pair<std::string_view, int64_t>> supported_operators();
+
+}  // namespace castiron::onnx

@@ -1,0 +1,150 @@
+// Normalisation layers.
+#include "compiler/import/onnx/layer.h"
+#include "compiler/import/ops/maths.h"
+#include "compiler/import/ops/reductions.h"
+
+namespace castiron::onnx {
+namespace {
+
+using ops::Axes;
+
+double epsilon(Layer& layer) { return layer.real("epsilon", 1e-5F); }
+
+// The type in which statistics are given out. They are computed in that type or a wider one.
+DType stash_type(Layer& layer) {
+  const DType dtype = layer.has("stash_type") ? layer.dtype("stash_type") : DType::Float32;
+  if (!is_float(dtype))
+    throw layer.invalid(text("its stash_type must be a float type, not {}", dtype_name(dtype)));
+  return dtype;
+}
+
+Expr stashed_input(Layer& layer) {
+  const Expr x = ops::widened_float(layer.input(0));
+  return stash_type(layer) == DType::Float64 ? x.cast(DType::Float64) : x;
+}
+
+Expr channel_input(Layer& layer, size_t position, std::string_view role, Expr x) {
+  return ops::per_channel(layer.input(position), x, role).cast(x.dtype());
+}
+
+// Scales and shifts each channel by inputs 2 and 3.
+Expr channel_affine(Layer& layer, Expr x) {
+  const Expr scaled = x * channel_input(layer, 1, "scale", x);
+  return scaled + channel_input(layer, 2, "bias", x);
+}
+
+Results batch_norm_in_training(Layer& layer, Expr x) {
+  Axes axes = ops::axis_range(2, x.rank());
+  axes.push_back(0);
+  const ops::Moments batch = ops::moments(x, axes);
+  const double momentum = layer.real("momentum", 0.9F);
+  const auto running = [&](size_t position, std::string_view role, Expr current) {
+    const Expr kept = channel_input(layer, position, role, x) * momentum;
+    return ops::squeeze(kept + current * (1 - momentum), axes).cast(layer.input(position).dtype());
+  };
+  const Expr y = channel_affine(layer, ops::standardize(x, batch, epsilon(layer)));
+  return {y.cast(layer.input(0).dtype()), running(3, "mean", batch.mean),
+          running(4, "variance", batch.variance)};
+}
+
+Results batch_norm(Layer& layer) {
+  const Expr input = layer.input(0);
+  const Expr wide = ops::widened_float(input);
+  if (layer.opset() >= 14 && layer.flag("training_mode")) return batch_norm_in_training(layer, wide);
+  // Earlier opsets ask for training by having more outputs, which are refused.
+  layer.without_effect("momentum");
+  if (layer.opset() < 7) layer.without_effect("is_test");
+
+  const Expr x = input.rank() == 1 ? ops::unsqueeze(wide, {1}) : wide;
+  const bool for_each_element =
+      layer.opset() < 9 && !layer.flag("spatial", true) && layer.input(1).rank() > 1;
+  const auto parameter = [&](size_t position, std::string_view role) {
+    if (!for_each_element) return channel_input(layer, position, role, x);
+    return ops::broadcast(layer.input(position), x.shape()).cast(x.dtype());
+  };
+  const Expr scale = parameter(1, "scale");
+  const Expr bias = parameter(2, "bias");
+  const ops::Moments moments = {parameter(3, "mean"), parameter(4, "variance")};
+  return ops::reshape(ops::batch_norm(x, moments, scale, bias, epsilon(layer)), input.shape())
+      .cast(input.dtype());
+}
+
+Results instance_norm(Layer& layer) {
+  return on_floats(layer, [&](Expr x) {
+    return channel_affine(layer,
+                          ops::standardize(x, ops::moments(x, ops::axis_range(2, x.rank())), epsilon(layer)));
+  });
+}
+
+Results group_norm(Layer& layer) {
+  const int64_t groups = layer.integer("num_groups");
+  const Expr x = ops::standardize_groups(stashed_input(layer), groups, epsilon(layer));
+  if (layer.opset() >= 21) return channel_affine(layer, x).cast(layer.input(0).dtype());
+  // Opset 18 has a scale and a bias for each group.
+  return ops::reshape(channel_affine(layer, ops::in_groups(x, groups)), x.shape())
+      .cast(layer.input(0).dtype());
+}
+
+Axes trailing_axes(Layer& layer, Expr x) {
+  return ops::axis_range(x.axis(layer.integer("axis", -1)), x.rank());
+}
+
+Expr parameter_for(Expr x, Expr parameter) { return ops::broadcast(parameter.cast(x.dtype()), x.shape()); }
+
+Results layer_norm(Layer& layer) {
+  const Expr x = stashed_input(layer);
+  const ops::Moments moments = ops::moments(x, trailing_axes(layer, x));
+  const Expr factor = ops::inverse_deviation(moments.variance, epsilon(layer));
+  const Expr standard = (x - moments.mean) * factor;
+  Expr y = standard * parameter_for(x, layer.input(1));
+  if (layer.has_input(2)) y = y + parameter_for(x, layer.input(2));
+  return {y.cast(layer.input(0).dtype()), moments.mean.cast(stash_type(layer)),
+          factor.cast(stash_type(layer))};
+}
+
+Results rms_norm(Layer& layer) {
+  const Expr x = stashed_input(layer);
+  const Expr scale = layer.input(1);
+  const Expr standard = x * ops::inverse_deviation(ops::mean(x * x, trailing_axes(layer, x)), epsilon(layer));
+  return (standard * parameter_for(x, scale)).cast(scale.dtype());
+}
+
+Results lp_norm(Layer& layer) {
+  return on_floats(layer, [&](Expr x) {
+    const Expr length = ops::norm(x, {layer.integer("axis", -1)}, layer.integer("p", 2));
+    return x / ops::where(ops::equal(length, 0.0), 1.0, length);
+  });
+}
+
+Results mean_variance_norm(Layer& layer) {
+  return on_floats(layer, [&](Expr x) {
+    constexpr double kEpsilon = 1e-9;
+    const auto [mean, variance] = ops::moments(x, layer.integers_or("axes", {0, 2, 3}));
+    const Expr deviation = ops::sqrt(variance) + kEpsilon;
+    return (x - mean) / deviation;
+  });
+}
+
+Results local_response_norm(Layer& layer) {
+  return on_floats(layer, [&](Expr x) {
+    return ops::local_response_norm(x, {layer.integer("size"), layer.real("alpha", 1e-4F),
+                                        layer.real("beta", 0.75F), layer.real("bias", 1)});
+  });
+}
+
+constexpr Operator kOperators[] = {
+    {"BatchNormalization", 1, batch_norm},
+    {"GroupNormalization", 18, group_norm},
+    {"InstanceNormalization", 1, instance_norm},
+    {"LRN", 1, local_response_norm},
+    {"LayerNormalization", 1, layer_norm},  // ONNX Runtime wrote it before opset 17 adopted it
+    {"LpNormalization", 1, lp_norm},
+    {"MeanVarianceNormalization", 9, mean_variance_norm},
+    {"RMSNormalization", 23, rms_norm},
+};
+
+}  // namespace
+
+Operators norm_operators() { return kOperators; }
+
+}  // namespace castiron::onnx

@@ -1,0 +1,64 @@
+// Reductions over axes.
+#include "compiler/import/ops/reductions.h"
+#include "compiler/import/onnx/layer.h"
+
+namespace castiron::onnx {
+namespace {
+
+using graph::ReduceOp;
+using ops::Axes;
+
+template <ReduceOp kOp>
+Expr plain(Expr x, const Axes& axes) {
+  return ops::reduce(kOp, x, axes);
+}
+
+Expr mean(Expr x, const Axes& axes) { return ops::mean(ops::widened(x), axes); }
+Expr l1(Expr x, const Axes& axes) { return ops::norm(x, axes, 1); }
+Expr l2(Expr x, const Axes& axes) { return ops::norm(ops::as_float(x), axes, 2); }
+Expr sum_square(Expr x, const Axes& axes) { return ops::sum(ops::absolute_power(ops::widened(x), 2), axes); }
+Expr log_sum(Expr x, const Axes& axes) { return ops::log(ops::sum(ops::as_float(x), axes)); }
+Expr log_sum_exp(Expr x, const Axes& axes) { return ops::log_sum_exp(ops::as_float(x), axes); }
+
+Expr with_kept_axes(Layer& layer, Expr result, const Axes& axes) {
+  return layer.flag("keepdims", true) ? result : ops::squeeze(result, axes);
+}
+
+// The axes became an input in opset `kMoved`.
+template <Expr (*kFunction)(Expr, const Axes&), int64_t kMoved = 18>
+Results reduction(Layer& layer) {
+  const Expr x = layer.input(0);
+  Axes axes = layer.integers_or_input("axes", kMoved, 1);
+  const bool none_means_none = layer.opset() >= kMoved && layer.flag("noop_with_empty_axes");
+  if (axes.empty() && !none_means_none) axes = ops::axis_range(0, x.rank());
+  return with_kept_axes(layer, kFunction(x, axes).cast(x.dtype()), axes);
+}
+
+template <ReduceOp kOp>
+Results position_of(Layer& layer) {
+  const Expr x = layer.input(0);
+  const int axis = x.axis(layer.integer("axis", 0));
+  return with_kept_axes(layer, ops::position_of_extreme(kOp, x, axis, layer.flag("select_last_index")),
+                        {axis});
+}
+
+constexpr Operator kOperators[] = {
+    {"ArgMax", 1, position_of<ReduceOp::Max>},
+    {"ArgMin", 1, position_of<ReduceOp::Min>},
+    {"ReduceL1", 1, reduction<l1>},
+    {"ReduceL2", 1, reduction<l2>},
+    {"ReduceLogSum", 1, reduction<log_sum>},
+    {"ReduceLogSumExp", 1, reduction<log_sum_exp>},
+    {"ReduceMax", 1, reduction<plain<ReduceOp::Max>>},
+    {"ReduceMean", 1, reduction<mean>},
+    {"ReduceMin", 1, reduction<plain<ReduceOp::Min>>},
+    {"ReduceProd", 1, reduction<plain<ReduceOp::Product>>},
+    {"ReduceSum", 1, reduction<ops::sum, 13>},
+    {"ReduceSumSquare", 1, reduction<sum_square>},
+};
+
+}  // namespace
+
+Operators reduction_operators() { return kOperators; }
+
+}  // namespace castiron::onnx

@@ -1,0 +1,83 @@
+#include "compiler/import/onnx/tensor_data.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "compiler/import/input_shapes.h"
+#include "compiler/import/onnx/element_types.h"
+#include "support/error.h"
+
+namespace castiron::onnx {
+namespace {
+
+// Each element is the low bytes of one integer. That holds for 16-bit floats too, which are stored as bits.
+Tensor from_integers(DType dtype, const StoredTensor& stored) {
+  if (dtype == DType::Bool) return Tensor::from_integers(dtype, stored.shape, stored.integers);
+  Tensor tensor(dtype, stored.shape);
+  const auto width = static_cast<size_t>(dtype_bytes(dtype));
+  for (size_t i = 0; i < stored.integers.size(); ++i) {
+    std::memcpy(&tensor.mutable_bytes()[i * width], &stored.integers[i], width);
+  }
+  return tensor;
+}
+
+Tensor from_pieces(DType dtype, const StoredTensor& stored) {
+  Tensor tensor(dtype, stored.shape);
+  auto end = tensor.mutable_bytes().begin();
+  for (const std::span<const std::byte> piece : stored.pieces) end = std::ranges::copy(piece, end).out;
+  return tensor;
+}
+
+// Kernels rely on a bool being 0 or 1.
+Tensor with_plain_bools(Tensor tensor) {
+  const auto is_plain = [](std::byte element) { return element <= std::byte{1}; };
+  if (tensor.dtype() != DType::Bool || std::ranges::all_of(tensor.bytes(), is_plain)) return tensor;
+  Tensor plain(DType::Bool, tensor.shape());
+  for (int64_t i = 0; i < tensor.size(); ++i) plain.set_integer(i, tensor.as_integer(i));
+  return plain;
+}
+
+}  // namespace
+
+int64_t element_count(const StoredTensor& stored, std::string_view subject) {
+  if (std::ssize(stored.shape) > kMaxRank) {
+    throw Error(ErrorKind::Unsupported,
+                text("{} has {} axes, but the most is {}", subject, stored.shape.size(), kMaxRank));
+  }
+  try {
+    return checked_element_count(stored.shape);
+  } catch (const Error&) {
+    throw Error(ErrorKind::InvalidModel,
+                text("{} has the impossible shape {}", subject, list_text(stored.shape)),
+                "the file is damaged; download or export it again");
+  }
+}
+
+Tensor TensorLoader::load(const StoredTensor& stored, std::string_view subject) {
+  const DType dtype = supported_dtype(stored.element_type, subject);
+  const auto width = static_cast<uint64_t>(dtype_bytes(dtype));
+  const uint64_t size = width * static_cast<uint64_t>(element_count(stored, subject));
+  if (size == 0 && stored.external) return {dtype, stored.shape};
+  if (stored.external) {
+    auto [bytes, owner] = external_.read(*stored.external, size, subject);
+    return with_plain_bools(Tensor::view(dtype, stored.shape, bytes, std::move(owner)));
+  }
+
+  uint64_t plain_size = 0;
+  for (const std::span<const std::byte> piece : stored.pieces) plain_size += piece.size();
+  const bool may_be_integers = plain_size == 0 && dtype != DType::Float32 && dtype != DType::Float64;
+  const uint64_t stored_size = may_be_integers ? width * stored.integers.size() : plain_size;
+  if (stored_size != size) {
+    throw Error(ErrorKind::InvalidModel,
+                text("{} is {}{} and needs {} bytes, but holds {}", subject, dtype_name(dtype),
+                     list_text(stored.shape), size, stored_size),
+                "the file is damaged or was saved without its weights; download or export it again");
+  }
+  if (may_be_integers) return from_integers(dtype, stored);
+  return with_plain_bools(stored.pieces.size() == 1
+                              ? Tensor::view(dtype, stored.shape, stored.pieces.front(), owner_)
+                              : from_pieces(dtype, stored));
+}
+
+}  // namespace castiron::onnx

@@ -1,0 +1,27 @@
+// Gives the elements of the tensors in a file, without a copy wherever they are stored aligned and plain.
+#pragma once
+
+#include <string_view>
+
+#include "compiler/import/onnx/external_data.h"
+#include "compiler/import/onnx/model.h"
+#include "support/tensor.h"
+
+namespace castiron::onnx {
+
+// An Error that starts with `subject` if the tensor's shape is impossible.
+int64_t element_count(const StoredTensor& stored, std::string_view subject);
+
+class TensorLoader {
+ public:
+  explicit TensorLoader(const SourceFile& file) : owner_(file.owner), external_(file.path) {}
+
+  // Messages call the tensor `subject`.
+  Tensor load(const StoredTensor& stored, std::string_view subject);
+
+ private:
+  std::shared_ptr<const void> owner_;
+  ExternalData external_;
+};
+
+}  // namespace castiron::onnx

@@ -1,0 +1,13 @@
+// Turns an ONNX model into a graph of primitives.
+#pragma once
+
+#include <vector>
+
+#include "compiler/graph/graph.h"
+#include "compiler/import/onnx/model.h"
+
+namespace castiron::onnx {
+
+graph::Graph translate(const Model& model, const SourceFile& file, const std::vector<ShapeOverride>& shapes);
+
+}  // namespace castiron::onnx
