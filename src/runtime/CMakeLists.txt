@@ -1,0 +1,11 @@
+castiron_component(runtime_core USES format SOURCES
+  cpu_count.cpp engine.cpp executor.cpp fork.cpp host_cpu.cpp input_binder.cpp input_errors.cpp
+  loaded_variant.cpp output.cpp pages.cpp plan.cpp registers.cpp runner.cpp thread_pool.cpp variant_choice.cpp)
+
+add_library(castiron_runtime SHARED c_api.cpp)
+target_link_libraries(castiron_runtime PRIVATE castiron_runtime_core)
+target_include_directories(castiron_runtime PUBLIC ${PROJECT_SOURCE_DIR}/include)
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_options(castiron_runtime PRIVATE LINKER:--version-script=${exports} LINKER:--gc-sections)
+set_target_properties(castiron_runtime PROPERTIES LINK_DEPENDS ${exports})
+castiron_set_warnings(castiron_runtime)

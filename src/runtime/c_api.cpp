@@ -1,0 +1,282 @@
+// castiron/runtime.h: checks pointers, and turns exceptions into errors.
+#include <algorithm>
+#include <cstring>
+#include <new>
+#include <utility>
+
+#include "castiron/runtime.h"
+#include "runtime/runner.h"
+
+using castiron::Error;
+using castiron::ErrorKind;
+using castiron::format::EngineReader;
+using castiron::runtime::Engine;
+using castiron::runtime::LaunchTime;
+using castiron::runtime::Runner;
+
+// NOLINTBEGIN(readability-identifier-naming): C names these types.
+struct castiron_error {
+  castiron_status status;
+  std::string message;
+  std::string hint;
+};
+
+struct castiron_engine {
+  std::shared_ptr<const Engine> shared;
+};
+
+struct castiron_runner : Runner {
+  using Runner::Runner;
+};
+
+struct castiron_profile {
+  std::vector<LaunchTime> times;
+  std::vector<std::vector<const char*>> layers;
+  std::vector<castiron_profile_entry> entries;
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace {
+
+static_assert(static_cast<int>(ErrorKind::InvalidArgument) == CASTIRON_INVALID_ARGUMENT &&
+              static_cast<int>(ErrorKind::Internal) == CASTIRON_INTERNAL);
+
+// Reporting this one must not allocate, so it is never released.
+castiron_error* out_of_memory() {
+  static castiron_error error = {CASTIRON_OUT_OF_MEMORY, "out of memory"};
+  return &error;
+}
+
+castiron_error* new_error(const Error& error) {
+  return new castiron_error{static_cast<castiron_status>(error.kind()), error.message(), error.hint()};
+}
+
+castiron_error* current_error() noexcept try {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return new_error(error);
+  } catch (const std::bad_alloc&) {
+    return out_of_memory();
+  } catch (const std::exception& error) {
+    return new_error(castiron::InternalError(error.what()));
+  }
+} catch (...) {
+  return out_of_memory();
+}
+
+castiron_error* guarded(const auto& action) {
+  try {
+    action();
+    return nullptr;
+  } catch (const std::exception&) {
+    return current_error();
+  }
+}
+
+template <typename T>
+T* required(T* pointer, const char* parameter) {
+  if (pointer != nullptr) return pointer;
+  throw Error(ErrorKind::InvalidArgument, castiron::text("the argument `{}` is NULL", parameter));
+}
+
+template <typename T>
+std::span<T> required_array(T* first, size_t count, const char* parameter) {
+  return {count == 0 ? first : required(first, parameter), count};
+}
+
+// Sets `*result` to what `make` returns, or to null if that fails.
+template <typename T>
+castiron_error* create(T** result, const char* parameter, const auto& make) {
+  return guarded([&] {
+    *required(result, parameter) = nullptr;
+    *result = make();
+  });
+}
+
+template <typename T>
+const T* element(const std::vector<T>& elements, size_t index) {
+  return index < elements.size() ? &elements[index] : nullptr;
+}
+
+castiron_engine* new_engine(EngineReader reader) {
+  return new castiron_engine{std::make_shared<const Engine>(std::move(reader))};
+}
+
+std::span<const std::byte> engine_bytes(const void* data, size_t size) {
+  return required_array(static_cast<const std::byte*>(data), size, "data");
+}
+
+// Tells the lender once its bytes are no longer needed.
+class Loan {
+ public:
+  Loan(void (*release)(void*), void* context) : release_(release), context_(context) {}
+  Loan(Loan&& other) noexcept : release_(std::exchange(other.release_, nullptr)), context_(other.context_) {}
+  Loan& operator=(Loan&&) = delete;
+  ~Loan() {
+    if (release_ != nullptr) release_(context_);
+  }
+
+ private:
+  void (*release_)(void*);
+  void* context_;
+};
+
+castiron::runtime::RunnerSettings settings_from(const castiron_runner_options* options) {
+  if (options == nullptr) return {};
+  // Later versions will accept this size as well as their own.
+  if (options->struct_size < sizeof(castiron_runner_options)) {
+    throw Error(ErrorKind::InvalidArgument,
+                castiron::text("the runner's options have a struct_size of {}", options->struct_size),
+                "set it to sizeof(castiron_runner_options)");
+  }
+  const std::span bytes(reinterpret_cast<const char*>(options), options->struct_size);
+  if (std::ranges::any_of(bytes.subspan(sizeof(*options)), [](char byte) { return byte != 0; })) {
+    throw Error(ErrorKind::InvalidArgument,
+                "the runner's options set a field that castiron " CASTIRON_VERSION " does not know",
+                "use the library that belongs to the program's castiron/runtime.h");
+  }
+  return {.device = options->device != nullptr ? options->device : "",
+          .threads = options->threads,
+          .variant = options->variant != nullptr ? options->variant : ""};
+}
+
+}  // namespace
+
+const char* castiron_version(void) { return CASTIRON_VERSION; }
+
+castiron_status castiron_error_status(const castiron_error* error) {
+  return error != nullptr ? error->status : CASTIRON_OK;
+}
+
+const char* castiron_error_message(const castiron_error* error) {
+  return error != nullptr ? error->message.c_str() : "";
+}
+
+const char* castiron_error_hint(const castiron_error* error) {
+  return error != nullptr ? error->hint.c_str() : "";
+}
+
+void castiron_error_release(castiron_error* error) {
+  if (error != out_of_memory()) delete error;
+}
+
+const char* castiron_dtype_name(castiron_dtype dtype) {
+  const auto known = castiron::dtype_from_number(dtype);
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the names are literals.
+  return known ? castiron::dtype_name(*known).data() : "unknown";
+}
+
+size_t castiron_dtype_bytes(castiron_dtype dtype) {
+  const auto known = castiron::dtype_from_number(dtype);
+  return known ? castiron::dtype_bytes(*known) : 0;
+}
+
+void castiron_output_release(castiron_output* output) { castiron::runtime::OutputReleaser()(output); }
+
+castiron_error* castiron_engine_open(const char* path, castiron_engine** engine) {
+  return create(engine, "engine", [&] { return new_engine(EngineReader(required(path, "path"))); });
+}
+
+castiron_error* castiron_engine_borrow_memory(const void* data, size_t size, void (*release)(void* context),
+                                              void* context, castiron_engine** engine) {
+  Loan loan(release, context);
+  return create(engine, "engine", [&] {
+    return new_engine(EngineReader(engine_bytes(data, size), std::make_shared<Loan>(std::move(loan))));
+  });
+}
+
+castiron_error* castiron_engine_copy_memory(const void* data, size_t size, castiron_engine** engine) {
+  return create(engine, "engine", [&] {
+    const std::span<const std::byte> bytes = engine_bytes(data, size);
+    const auto copy = std::make_shared<const std::vector<std::byte>>(bytes.begin(), bytes.end());
+    return new_engine(EngineReader(*copy, copy));
+  });
+}
+
+void castiron_engine_release(castiron_engine* engine) { delete engine; }
+
+castiron_error* castiron_engine_save(const castiron_engine* engine, const char* path) {
+  return guarded([&] { required(engine, "engine")->shared->reader().save(required(path, "path")); });
+}
+
+size_t castiron_engine_input_count(const castiron_engine* engine) {
+  return engine != nullptr ? engine->shared->inputs().size() : 0;
+}
+
+size_t castiron_engine_output_count(const castiron_engine* engine) {
+  return engine != nullptr ? engine->shared->outputs().size() : 0;
+}
+
+size_t castiron_engine_variant_count(const castiron_engine* engine) {
+  return engine != nullptr ? engine->shared->variants().size() : 0;
+}
+
+const castiron_tensor_spec* castiron_engine_input(const castiron_engine* engine, size_t index) {
+  return engine != nullptr ? element(engine->shared->inputs(), index) : nullptr;
+}
+
+const castiron_tensor_spec* castiron_engine_output(const castiron_engine* engine, size_t index) {
+  return engine != nullptr ? element(engine->shared->outputs(), index) : nullptr;
+}
+
+const castiron_variant* castiron_engine_variant(const castiron_engine* engine, size_t index) {
+  return engine != nullptr ? element(engine->shared->variants(), index) : nullptr;
+}
+
+castiron_error* castiron_runner_create(const castiron_engine* engine, const castiron_runner_options* options,
+                                       castiron_runner** runner) {
+  return create(runner, "runner", [&] {
+    return new castiron_runner(required(engine, "engine")->shared, settings_from(options));
+  });
+}
+
+void castiron_runner_release(castiron_runner* runner) { delete runner; }
+
+const char* castiron_runner_variant(const castiron_runner* runner) {
+  return runner != nullptr ? runner->variant() : "";
+}
+
+int64_t castiron_runner_threads(const castiron_runner* runner) {
+  return runner != nullptr ? runner->threads() : 0;
+}
+
+castiron_error* castiron_runner_run(castiron_runner* runner, const castiron_input* inputs, size_t input_count,
+                                    castiron_output** outputs, size_t output_count) {
+  return guarded([&] {
+    const std::span<castiron_output*> results = required_array(outputs, output_count, "outputs");
+    std::ranges::fill(results, nullptr);
+    const size_t wanted = required(runner, "runner")->engine().outputs().size();
+    if (output_count != wanted) {
+      throw Error(ErrorKind::InvalidArgument,
+                  castiron::text("`output_count` is {}, but must be {}", output_count, wanted),
+                  "take it from castiron_engine_output_count");
+    }
+    runner->run(required_array(inputs, input_count, "inputs"), results);
+  });
+}
+
+castiron_error* castiron_runner_profile(castiron_runner* runner, const castiron_input* inputs,
+                                        size_t input_count, castiron_profile** profile) {
+  return create(profile, "profile", [&] {
+    auto result = std::make_unique<castiron_profile>();
+    result->times = required(runner, "runner")->profile(required_array(inputs, input_count, "inputs"));
+    for (const LaunchTime& time : result->times) {
+      std::vector<const char*>& layers = result->layers.emplace_back();
+      for (const std::string& layer : time.layers) layers.push_back(layer.c_str());
+      result->entries.push_back(
+          {layers.data(), layers.size(), time.kernel.c_str(), time.seconds, time.flops});
+    }
+    return result.release();
+  });
+}
+
+size_t castiron_profile_count(const castiron_profile* profile) {
+  return profile != nullptr ? profile->entries.size() : 0;
+}
+
+const castiron_profile_entry* castiron_profile_at(const castiron_profile* profile, size_t index) {
+  return profile != nullptr ? element(profile->entries, index) : nullptr;
+}
+
+void castiron_profile_release(castiron_profile* profile) { delete profile; }

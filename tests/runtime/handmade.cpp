@@ -1,0 +1,217 @@
+#include "runtime/handmade.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cctype>
+
+#include "runtime/host_cpu.h"
+
+namespace castiron::handmade {
+namespace {
+
+using enum format::Space;
+
+// A jump to an absolute address, so these engines work only in the process that made them.
+struct Trampoline {
+#ifdef __x86_64__
+  uint64_t code = 0x0000'0000'0002'25ff;  // jmp *2(%rip)
+#else
+  uint64_t code = 0xd61f'0200'5800'0050;  // ldr x16, .+8; br x16
+#endif
+  format::KernelFunction target;
+};
+
+// Computed registers follow these.
+constexpr uint32_t kConstantRegisters = 64;
+
+std::unique_ptr<format::TensorSpecT> make_spec(const std::string& name, const std::vector<std::string>& shape,
+                                               DType dtype) {
+  auto spec = std::make_unique<format::TensorSpecT>();
+  spec->name = name;
+  spec->dtype = static_cast<uint8_t>(dtype);
+  for (const std::string& axis : shape) {
+    const bool fixed = std::isdigit(axis[0]) != 0;
+    spec->shape.push_back(std::make_unique<format::AxisT>(
+        format::AxisT{.size = fixed ? std::stoll(axis) : -1, .name = fixed ? "" : axis}));
+  }
+  return spec;
+}
+
+std::atomic<int> loads = 0;
+
+void double_factors(const Call* call) {
+  if (call->task == 0) ++loads;
+  buffer(call, 1)[call->task] = 2 * buffer(call, 0)[call->task];
+}
+
+template <typename Operation>
+void combine_row(const Call* call) {
+  for (int64_t i = call->task * 3; i < call->task * 3 + 3; ++i) {
+    buffer(call, 2)[i] = Operation()(buffer(call, 0)[i], buffer(call, 1)[i % 3]);
+  }
+}
+
+}  // namespace
+
+ProgramWriter::ProgramWriter(format::ProgramT& program, std::vector<format::KernelFunction>& kernels)
+    : program_(program), kernels_(kernels) {
+  if (program.registers > 0) return;
+  program.registers = kConstantRegisters;
+  constant(0);  // for every register that a test leaves unset
+}
+
+template <typename Operation>
+Operation& ProgramWriter::append(std::vector<std::unique_ptr<format::InstructionT>>& list,
+                                 Operation operation) {
+  format::OperationUnion& stored = list.emplace_back(std::make_unique<format::InstructionT>())->operation;
+  stored.Set(std::move(operation));
+  return *static_cast<Operation*>(stored.value);
+}
+
+Register ProgramWriter::constant(int64_t value) {
+  ensure(program_.constants.size() < kConstantRegisters, "a hand-made program has too many constants");
+  program_.constants.push_back(value);
+  return program_.constants.size() - 1;
+}
+
+Register ProgramWriter::axis(uint32_t input, uint32_t axis) {
+  return append(program_.setup,
+                format::BindAxisT{.result = program_.registers++, .input = input, .axis = axis})
+      .result;
+}
+
+Register ProgramWriter::compute(format::Arithmetic operation, Register left, Register right) {
+  return append(program_.setup, format::ComputeT{{}, program_.registers++, operation, left, right}).result;
+}
+
+void ProgramWriter::check(format::CheckT check) { append(program_.setup, std::move(check)); }
+
+uint32_t ProgramWriter::buffer(format::Space space, uint32_t index, Register size, int64_t offset) {
+  program_.buffers.push_back(
+      std::make_unique<format::BufferT>(format::BufferT{{}, space, index, constant(offset), size}));
+  return program_.buffers.size() - 1;
+}
+
+format::LaunchT& ProgramWriter::launch(format::KernelFunction kernel, std::vector<uint32_t> buffers,
+                                       Register tasks) {
+  kernels_.push_back(kernel);
+  return append(program_.body, format::LaunchT{.kernel = static_cast<uint32_t>(kernels_.size() - 1),
+                                               .buffers = std::move(buffers),
+                                               .tasks = tasks});
+}
+
+void ProgramWriter::output(std::vector<Register> axes) {
+  program_.outputs.push_back(
+      std::make_unique<format::OutputShapeT>(format::OutputShapeT{.axes = std::move(axes)}));
+}
+
+Handmade::Handmade() {
+  engine_.model_name = "model.onnx";
+  engine_.variants.push_back(std::make_unique<format::VariantT>());
+  variant().name = "baseline";
+  variant().architecture = runtime::kHostArchitecture;
+  variant().load = std::make_unique<format::ProgramT>();
+  variant().run = std::make_unique<format::ProgramT>();
+  run();
+}
+
+format::TensorSpecT& Handmade::input(const std::string& name, const std::vector<std::string>& shape,
+                                     DType dtype) {
+  return *engine_.inputs.emplace_back(make_spec(name, shape, dtype));
+}
+
+void Handmade::output(const std::string& name, const std::vector<std::string>& shape, DType dtype) {
+  engine_.outputs.push_back(make_spec(name, shape, dtype));
+}
+
+uint32_t Handmade::weight(const std::vector<float>& values) {
+  weights_.push_back(values);
+  return weights_.size() - 1;
+}
+
+format::VariantT& Handmade::add_variant(const std::string& name, int priority,
+                                        std::vector<std::string> features) {
+  format::VariantT& copy = *engine_.variants.emplace_back(std::make_unique<format::VariantT>(variant()));
+  copy.name = name;
+  copy.priority = priority;
+  copy.cpu_features = std::move(features);
+  return copy;
+}
+
+Tensor Handmade::bytes() const {
+  format::EngineT engine = engine_;
+  format::EngineWriter writer;
+  const auto add = [&](const auto& values) {
+    return std::make_unique<format::Extent>(
+        writer.add(std::as_bytes(std::span(values)), format::kBufferAlignment));
+  };
+  for (const std::vector<float>& values : weights_) {
+    format::WeightT& weight = *engine.weights.emplace_back(std::make_unique<format::WeightT>());
+    weight.dtype = static_cast<uint8_t>(DType::Float32);
+    weight.shape = {std::ssize(values)};
+    weight.data = add(values);
+  }
+  std::vector<Trampoline> code;
+  for (const format::KernelFunction kernel : kernels_) code.push_back({.target = kernel});
+  for (const auto& variant : engine.variants) {
+    variant->code = add(code);
+    for (size_t i = 0; i < code.size(); ++i) {
+      variant->kernels.push_back(std::make_unique<format::KernelT>(
+          format::KernelT{.description = text("kernel {}", i), .entry = i * sizeof(Trampoline)}));
+    }
+  }
+  return writer.finish(engine);
+}
+
+Handmade affine() {
+  Handmade made;
+  made.input("x", {"batch", "3"});
+  made.output("y", {"batch", "3"});
+  made.variant().packed_bytes = 128;
+  made.variant().copies.emplace_back(made.weight({10, 20, 30}), 64);
+
+  ProgramWriter load = made.load();
+  load.launch(double_factors,
+              {load.buffer(Weight, made.weight({1, 2, 3}), load.constant(12)),
+               load.buffer(Packed, 0, load.constant(12))},
+              load.constant(3));
+
+  ProgramWriter run = made.run();
+  const Register batch = run.axis(0, 0);
+  const Register bytes = run.times(batch, 12);
+  const Register row = run.constant(12);
+  const uint32_t product = run.buffer(Arena, 0, bytes);
+  run.arena(bytes);
+  run.output({batch, run.constant(3)});
+  format::LaunchT& scale =
+      run.launch(combine_row<std::multiplies<>>,
+                 {run.buffer(Input, 0, bytes), run.buffer(Packed, 0, row), product}, batch);
+  scale.layers = {"scale", "cast"};
+  scale.flops = run.times(batch, 3);
+  run.launch(combine_row<std::plus<>>,
+             {product, run.buffer(Packed, 0, row, 64), run.buffer(Output, 0, bytes)}, batch)
+      .layers = {"shift"};
+  return made;
+}
+
+int affine_loads() { return loads; }
+
+std::vector<float> run_affine(runtime::Runner& runner, const std::vector<float>& x) {
+  const std::vector<int64_t> shape = {std::ssize(x) / 3, 3};
+  const std::vector<runtime::Output> outputs = runner.run({runtime::input("x", shape, x.data())});
+  EXPECT_THAT(outputs.at(0).shape(), testing::ElementsAreArray(shape));
+  const std::span<const float> y = outputs.at(0).elements<float>();
+  return {y.begin(), y.end()};
+}
+
+std::string failure(castiron_status status, const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const runtime::Error& error) {
+    EXPECT_EQ(error.status(), status) << error.what();
+    return error.what();
+  }
+  return "no error";
+}
+
+}  // namespace castiron::handmade
