@@ -1,0 +1,104 @@
+#include "compiler/fusion/partition.h"
+
+#include <ranges>
+
+#include "compiler/fusion/view_index.h"
+#include "compiler/graph/builder.h"
+
+namespace castiron::fusion {
+
+using graph::Node;
+using graph::Value;
+
+namespace {
+
+// Bounds a kernel's size, and with it the depth to which code generation recurses.
+constexpr int kMaxGroupNodes = 96;
+
+// How the kernels that come later would reach a value if it were not stored.
+struct Use {
+  int root = -1;          // the stored value whose kernel computes it
+  int path = -1;          // the last node on the way that changed the index; -1 if none did
+  bool repeated = false;  // some element would be computed more than once
+  bool in_memory = false;
+  int depth = 0;
+
+  void merge(const Use& other) {
+    repeated |=
+        other.repeated || (root >= 0 && other.root >= 0 && (root != other.root || path != other.path));
+    in_memory |= other.in_memory;
+    depth = std::max(depth, other.depth);
+    if (other.root >= 0) {
+      root = other.root;
+      path = other.path;
+    }
+  }
+};
+
+class Partitioner {
+ public:
+  Partitioner(const graph::Graph& graph, int opt_level)
+      : opt_level_(opt_level),
+        uses_(graph.nodes.size()),
+        group_nodes_(graph.nodes.size()),
+        result_{std::vector<bool>(graph.nodes.size()), std::vector<Value>(graph.nodes.size())} {
+    for (const graph::GraphOutput& output : graph.outputs) uses_[output.value.node().id].in_memory = true;
+    for (const auto& node : std::views::reverse(graph.nodes)) visit(*node);
+  }
+
+  Partition take() { return std::move(result_); }
+
+ private:
+  bool must_store(const Node& node, const Use& use) const {
+    if (use.in_memory || graph::is_any_of<graph::Input>(node.op)) return true;
+    if (graph::is_any_of<graph::Constant>(node.op)) return !graph::uniform_constant(Value(&node));
+    if (use.root < 0 || node.operands.empty()) return false;
+    if (use.depth >= kMaxGroupNodes) return true;
+    if (graph::is_any_of<graph::Broadcast>(node.op)) return false;
+    if (opt_level_ == 0) return true;
+    if (is_reindexing(node)) return false;
+    if (use.repeated || group_nodes_[use.root] >= kMaxGroupNodes) return true;
+    if (!is_anchor(node)) return false;
+    const bool has_epilogue = opt_level_ >= 2 && use.path < 0 && !result_.anchor[use.root];
+    return !has_epilogue;
+  }
+
+  static bool is_anchor(const Node& node) {
+    return reads_strided_operands(node) || graph::is_any_of<graph::Reduce>(node.op);
+  }
+
+  void visit(const Node& node) {
+    Use use = uses_[node.id];
+    if (must_store(node, use)) {
+      result_.stored[node.id] = true;
+      use = Use{.root = node.id};
+    }
+    if (use.root < 0) return;
+    ++group_nodes_[use.root];
+    if (is_anchor(node)) result_.anchor[use.root] = Value(&node);
+
+    if (reads_strided_operands(node)) {
+      for (const Value operand : node.operands) uses_[view_base(operand).node().id].in_memory = true;
+      return;
+    }
+    ++use.depth;
+    if (!graph::is_elementwise(node.op)) use.path = node.id;
+    use.repeated |= graph::is_any_of<graph::Broadcast, graph::Gather>(node.op);
+    for (const Value operand : node.operands) uses_[operand.node().id].merge(use);
+  }
+
+  int opt_level_;
+  std::vector<Use> uses_;
+  std::vector<int> group_nodes_;
+  Partition result_;
+};
+
+}  // namespace
+
+bool reads_strided_operands(const Node& node) {
+  return graph::is_any_of<graph::Conv, graph::MatMul, graph::WindowReduce>(node.op);
+}
+
+Partition partition(const graph::Graph& graph, int opt_level) { return Partitioner(graph, opt_level).take(); }
+
+}  // namespace castiron::fusion

@@ -1,0 +1,23 @@
+// Decides which values are written to memory. Every other value is computed inside the kernels that use it.
+#pragma once
+
+#include <vector>
+
+#include "compiler/graph/graph.h"
+
+namespace castiron::fusion {
+
+// Conv, MatMul and WindowReduce: they read their operands from memory, by strides.
+bool reads_strided_operands(const graph::Node& node);
+
+// Indexed by Node::id.
+struct Partition {
+  std::vector<bool> stored;
+  // For a stored value, the product or reduction that it is an elementwise function of (or is), if any.
+  std::vector<graph::Value> anchor;
+};
+
+// Level 0 stores every value but broadcasts; 1 fuses elementwise work and views; 2 adds epilogues.
+Partition partition(const graph::Graph& graph, int opt_level);
+
+}  // namespace castiron::fusion

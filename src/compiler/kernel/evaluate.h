@@ -1,0 +1,54 @@
+// Emits the code that computes one element, or one vector of elements, of any value in a fused group.
+#pragma once
+
+#include <map>
+
+#include "compiler/fusion/group.h"
+#include "compiler/fusion/view_index.h"
+#include "compiler/kernel/writer.h"
+
+namespace castiron::kernel {
+
+using fusion::Index;
+
+// It remembers what it has emitted, so it must not outlive the block in which it is first used.
+class Evaluator {
+ public:
+  // `tail` masks the lanes past the end of an axis; its first lane is true.
+  Evaluator(Writer& writer, const fusion::Group& group, Val tail = {});
+
+  // In the value's register type; a scalar if it is the same in all lanes.
+  Val at(graph::Value value, const Index& index);
+
+  // Computes the group's result at `index`, given the anchor's value there if it has one, and stores it.
+  void store_result(const Index& index, Val anchor = {});
+
+ private:
+  struct IndexLess {
+    bool operator()(const Index& a, const Index& b) const;
+  };
+
+  // An evaluator for reads that are valid only where `condition` holds.
+  Evaluator guarded(Val condition) const;
+
+  Val compute(graph::Value value, const Index& index);
+  Val constant(const Tensor& element);
+  Val sizes(const graph::Sizes& sizes, graph::Value value, const Index& index);
+  Val pad(const graph::Pad& pad, graph::Value value, const Index& index);
+  Val concat(const graph::Concat& concat, graph::Value value, const Index& index);
+  Val gather(const graph::Gather& gather, graph::Value value, const Index& index);
+  int lanes_of(const Index& index);
+
+  Writer* writer_;
+  const fusion::Group* group_;
+  Val tail_;
+  Val guard_;
+  std::map<graph::Value, std::map<Index, Val, IndexLess>> known_;
+};
+
+// Roughly the instructions that one vector of the group's result costs, apart from its anchor.
+int elementwise_cost(const fusion::Group& group);
+
+Val zero(Builder& builder, Type type);
+
+}  // namespace castiron::kernel
