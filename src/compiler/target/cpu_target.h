@@ -25,6 +25,8 @@ struct CpuTarget {
   bool has_fma = false;
   int64_t l1_bytes = int64_t{32} << 10;
   int64_t l2_bytes = int64_t{256} << 10;
+  // What one core streams from main memory.
+  double memory_bytes_per_cycle = 6;
 };
 
 bool has_feature(const CpuTarget& target, std::string_view feature);

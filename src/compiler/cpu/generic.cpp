@@ -1,0 +1,219 @@
+#include "compiler/cpu/generic.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "compiler/cpu/loops.h"
+#include "compiler/kernel/evaluate.h"
+#include "compiler/kernel/math.h"
+#include "support/text.h"
+
+namespace castiron::cpu {
+namespace {
+
+using fusion::Group;
+using fusion::Index;
+using kernel::Evaluator;
+using Axes = std::vector<int>;
+
+// In vector instructions: enough to hide the cost of handing a task out.
+constexpr int64_t kTaskWork = 8192;
+// Longer sums of float32 are kept in float64, so that their error does not grow with their length.
+constexpr int64_t kLongestNarrowSum = 4096;
+
+// The axes that are flattened and cut into vectors: either the result's innermost, or reduced ones.
+struct Config {
+  Axes vector_axes;
+  bool along_reduction = false;
+};
+
+Shape sizes_of(const Shape& shape, const Axes& axes) {
+  Shape sizes;
+  for (const int axis : axes) sizes.push_back(shape[axis]);
+  return sizes;
+}
+
+Axes without(Axes axes, const Axes& removed) {
+  std::erase_if(axes, [&](int axis) { return std::ranges::find(removed, axis) != removed.end(); });
+  return axes;
+}
+
+Index placed(Index index, const Axes& axes, const std::vector<Dim>& positions) {
+  for (size_t i = 0; i < axes.size(); ++i) index[axes[i]] = positions[i];
+  return index;
+}
+
+// Pairs lanes in a fixed order, so that a run repeats to the bit.
+Val reduce_lanes(graph::ReduceOp op, Val vector) {
+  for (int half = vector.type().lanes / 2; half >= 1; half /= 2) {
+    std::vector<int> low(half);
+    std::vector<int> high(half);
+    std::iota(low.begin(), low.end(), 0);
+    std::iota(high.begin(), high.end(), half);
+    vector =
+        kernel::reduce_step(op, kernel::shuffle(vector, vector, low), kernel::shuffle(vector, vector, high));
+  }
+  return vector;
+}
+
+class GenericKernel {
+ public:
+  GenericKernel(const Context& context, const Group& group, Config config)
+      : group_(group),
+        config_(std::move(config)),
+        reduce_(group.anchor ? group.anchor.as<graph::Reduce>() : nullptr),
+        domain_(reduce_ != nullptr ? group.anchor.operand(0).shape() : group.result.shape()),
+        vector_shape_(sizes_of(domain_, config_.vector_axes)),
+        lanes_(choose_lanes(context)),
+        writer_(group.output.buffer) {
+    write();
+  }
+
+  kernel::Step finish() {
+    return writer_.finish(text("{} lanes={}", reduce_ != nullptr ? "reduce" : "map", lanes_));
+  }
+
+  Dim flops() const { return product(domain_) * kernel::elementwise_cost(group_); }
+
+  std::function<double(const Estimate&)> cycles() const {
+    const Dim rows =
+        product(sizes_of(domain_, without(fusion::row_major(std::ssize(domain_)), config_.vector_axes)));
+    const Dim vectors = ceil_div(product(vector_shape_), lanes_);
+    const int bodies = mod(product(vector_shape_), lanes_) == 0 ? 1 : 2;
+    const double each = kernel::elementwise_cost(group_) + 1 +
+                        2.0 * lanes_ * writer_.scattered_accesses() / bodies +
+                        4.0 * writer_.divisions() / bodies;
+    const double row_overhead = config_.along_reduction ? 24 : 4;
+    return [=](const Estimate& size) { return size(rows) * (size(vectors) * each + row_overhead); };
+  }
+
+ private:
+  int choose_lanes(const Context& context) const {
+    int64_t widest = 4;
+    for (const graph::Value member : group_.members) widest = std::max(widest, dtype_bytes(member.dtype()));
+    const int64_t lanes = context.target().vector_bytes / widest;
+    const int64_t longest = std::clamp<int64_t>(value_range(product(vector_shape_)).high, 1, lanes);
+    return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(longest)));
+  }
+
+  Dim reduced_count() const { return reduce_ != nullptr ? product(sizes_of(domain_, reduce_->axes)) : 1; }
+
+  // A task is a range of whole rows of the result or, where rows are long, a range of one row's vectors.
+  void write() {
+    const Shape& shape = group_.result.shape();
+    const Axes row_axes = config_.along_reduction ? group_.order : without(group_.order, config_.vector_axes);
+    const Shape row_shape = sizes_of(shape, row_axes);
+    const Dim rows = product(row_shape);
+    const Dim length = config_.along_reduction ? 1 : product(vector_shape_);
+    const Dim vectors = ceil_div(length, lanes_);
+
+    const Dim steps =
+        config_.along_reduction ? ceil_div(reduced_count(), lanes_) + 8 : max(reduced_count(), 1);
+    const Dim per_task = max(floor_div(kTaskWork / (kernel::elementwise_cost(group_) + 1), steps), 1);
+    const Dim row_parts = ceil_div(rows, max(floor_div(per_task, max(vectors, 1)), 1));
+    const Dim vector_parts = ceil_div(vectors, per_task);
+
+    const Index task = task_index(writer_, {row_parts, vector_parts});
+    const Share my_rows = share(writer_, task[0], row_parts, rows);
+    const Share my_vectors = share(writer_, task[1], vector_parts, vectors);
+    writer_.each(my_rows.begin, my_rows.end, [&](const Dim& row) {
+      const Index index =
+          placed(Index(shape.size()), row_axes, delinearize(writer_.bounded(row, rows), row_shape));
+      if (config_.along_reduction) {
+        write_result(index, {});
+        return;
+      }
+      each_vector(
+          writer_, my_vectors.begin, my_vectors.end, lanes_, length, [&](const Dim& position, Val tail) {
+            write_result(placed(index, config_.vector_axes, delinearize(position, vector_shape_)), tail);
+          });
+    });
+  }
+
+  void write_result(const Index& index, Val tail) {
+    const Val anchor = reduce_ != nullptr ? write_reduction(index, tail) : Val{};
+    Evaluator(writer_, group_, tail).store_result(index, anchor);
+  }
+
+  Val write_reduction(const Index& index, Val tail) {
+    const DType element = kernel::register_type(group_.anchor.dtype());
+    const bool is_long_sum = reduce_->op == graph::ReduceOp::Sum && element == DType::Float32 &&
+                             !provably_at_most(reduced_count(), kLongestNarrowSum);
+    const kernel::Type type{is_long_sum ? DType::Float64 : element, lanes_};
+    const kernel::Var total =
+        writer_.builder().variable(kernel::reduce_identity(writer_.builder(), reduce_->op, type));
+
+    const auto accumulate = [&](const Index& at, Val mask) {
+      const Val term = Evaluator(writer_, group_, mask).at(group_.anchor.operand(0), at);
+      const Val next =
+          kernel::reduce_step(reduce_->op, total.get(), splat(convert(term, type.element), lanes_));
+      total.set(mask && config_.along_reduction ? select(mask, next, total.get()) : next);
+    };
+    const Axes serial = without(reduce_->axes, config_.vector_axes);
+    each_index(writer_, sizes_of(domain_, serial), [&](const Index& positions) {
+      const Index outer = placed(index, serial, positions);
+      if (!config_.along_reduction) {
+        accumulate(outer, tail);
+        return;
+      }
+      each_vector(writer_, lanes_, product(vector_shape_), [&](const Dim& position, Val mask) {
+        accumulate(placed(outer, config_.vector_axes, delinearize(position, vector_shape_)), mask);
+      });
+    });
+    return convert(config_.along_reduction ? reduce_lanes(reduce_->op, total.get()) : total.get(), element);
+  }
+
+  const Group& group_;
+  Config config_;
+  const graph::Reduce* reduce_;
+  Shape domain_;
+  Shape vector_shape_;
+  int lanes_;
+  Writer writer_;
+};
+
+std::vector<Config> configs(const Group& group) {
+  constexpr int64_t kLongEnough = 512;
+  const Shape& shape = group.result.shape();
+  Axes kept = group.order;
+  std::erase_if(kept, [&](int axis) { return shape[axis] == 1; });
+
+  std::vector<Config> result;
+  if (kept.empty()) result.emplace_back();
+  for (auto first = kept.end(); first != kept.begin();) {
+    result.push_back({.vector_axes = Axes(--first, kept.end())});
+    if (provably_at_most(kLongEnough, product(sizes_of(shape, result.back().vector_axes)))) break;
+  }
+  if (!group.anchor) {
+    // A short innermost axis, such as an image's colours, leaves most lanes idle.
+    if (kept.size() > 1 && provably_less(shape[kept.back()], 8))
+      result.push_back({.vector_axes = {kept[kept.size() - 2]}});
+    return result;
+  }
+
+  const Shape& domain = group.anchor.operand(0).shape();
+  Axes reduced = group.anchor.as<graph::Reduce>()->axes;
+  if (product(sizes_of(domain, reduced)) == 0) return result;
+  std::erase_if(reduced, [&](int axis) { return domain[axis] == 1; });
+  for (const int axis : reduced) result.push_back({.vector_axes = {axis}, .along_reduction = true});
+  if (reduced.size() > 1) result.push_back({.vector_axes = reduced, .along_reduction = true});
+  return result;
+}
+
+}  // namespace
+
+std::vector<Candidate> generic_candidates(Context& context, const Group& group) {
+  std::vector<Candidate> candidates;
+  for (const Config& config : configs(group)) {
+    // Writing the kernel is the surest way to learn which of its accesses are contiguous.
+    GenericKernel written(context, group, config);
+    auto cycles = written.cycles();
+    const kernel::Step step = written.finish();
+    candidates.push_back({step.description, std::move(cycles),
+                          [&context, step, flops = written.flops()] { context.add(step, flops); }});
+  }
+  return candidates;
+}
+
+}  // namespace castiron::cpu

@@ -1,0 +1,122 @@
+#include "compiler/cpu/pack.h"
+
+#include <algorithm>
+
+#include "compiler/cpu/loops.h"
+#include "support/text.h"
+
+namespace castiron::cpu {
+namespace {
+
+Packed layout_of(const Weights& weights, kernel::Type vector, int vectors, const Dim& block_depth,
+                 const TapTransform& transform) {
+  const int64_t panel_columns = int64_t{vectors} * vector.lanes;
+  Packed packed{.panels = ceil_div(weights.columns, panel_columns),
+                .blocks = max(ceil_div(weights.depth, block_depth), 1),
+                .step_bytes = panel_columns * dtype_bytes(vector.element)};
+  packed.tap_bytes = block_depth * packed.step_bytes;
+  packed.block_bytes = packed.tap_bytes * (transform.apply ? transform.outputs : product(weights.taps));
+  return packed;
+}
+
+// Hides the sizes from the kernel, so that one compiled kernel packs all layers at load.
+void parameterize(Writer& writer, Weights& weights, Dim& block_depth, bool keeps_taps) {
+  const auto hide = [&](Dim& size) { size = writer.parameter(size); };
+  const bool has_dense_columns = weights.view.strides.back() == 1;
+  std::ranges::for_each(weights.view.strides, hide);
+  if (has_dense_columns) weights.view.strides.back() = 1;
+  std::ranges::for_each(weights.batch, hide);
+  if (!keeps_taps) std::ranges::for_each(weights.taps, hide);
+  for (Dim* size : {&weights.view.offset, &weights.depth, &weights.columns, &block_depth}) hide(*size);
+}
+
+kernel::Step write_pack(const Context& context, fusion::BufferId output, Weights weights, int vectors,
+                        Dim block_depth, const TapTransform& transform) {
+  Writer writer(output);
+  kernel::Builder& builder = writer.builder();
+  if (context.is_known_at_load(weights.view.buffer))
+    parameterize(writer, weights, block_depth, transform.apply != nullptr);
+  const kernel::Type vector = context.vector_of(weights.dtype);
+  const Packed packed = layout_of(weights, vector, vectors, block_depth, transform);
+
+  const Shape tasks = {product(weights.batch), packed.panels, packed.blocks};
+  const std::vector<Dim> task = task_index(writer, tasks);
+  const Val block = writer.address(writer.memory(output), linearize(task, tasks) * packed.block_bytes);
+  std::vector<Dim> batch = delinearize(task[0], weights.batch);
+  for (size_t axis = 0; axis < batch.size(); ++axis)
+    batch[axis] = writer.let(batch[axis], weights.batch[axis]);
+
+  writer.each(vectors, [&](const Dim& number) {
+    const Dim column = (task[1] * vectors + number) * vector.lanes + writer.lane(vector.lanes);
+    const Val exists = writer.is_less(column, weights.columns);
+    writer.each(min(block_depth, weights.depth - task[2] * block_depth), [&](const Dim& k) {
+      const auto load = [&](const std::vector<Dim>& tap) {
+        std::vector<Dim> index = batch;
+        index.insert(index.end(), tap.begin(), tap.end());
+        index.insert(index.end(), {task[2] * block_depth + k, column});
+        const Val loaded = writer.load(writer.memory(weights.view.buffer), vector.element,
+                                       weights.view.position(index), {}, exists);
+        return splat(loaded, vector.lanes);
+      };
+      const auto store = [&](const Dim& tap, Val value) {
+        const Dim offset =
+            tap * packed.tap_bytes + k * packed.step_bytes + number * (packed.step_bytes / vectors);
+        builder.store(writer.address(block, offset), value);
+      };
+      if (!transform.apply) {
+        each_index(writer, weights.taps,
+                   [&](const auto& tap) { store(linearize(tap, weights.taps), load(tap)); });
+        return;
+      }
+      std::vector<Val> values;
+      for (int64_t tap = 0; tap < product(weights.taps).value(); ++tap)
+        values.push_back(load(delinearize(tap, weights.taps)));
+      values = transform.apply(std::move(values));
+      for (int64_t position = 0; position < transform.outputs; ++position) store(position, values[position]);
+    });
+  });
+  return writer.finish(text("pack{}{} vectors={}", transform.apply ? " " : "", transform.name, vectors));
+}
+
+}  // namespace
+
+Weights convolution_weights(const fusion::Group& group) {
+  const graph::Value filter = group.anchor.operand(1);
+  const fusion::View& view = group.operands[1];
+  const int64_t groups = group.anchor.as<graph::Conv>()->groups;
+  const Dim features = floor_div(filter.dim(0), groups);
+
+  std::vector<Dim> strides = {features * view.strides[0]};
+  strides.insert(strides.end(), view.strides.begin() + 2, view.strides.end());
+  strides.insert(strides.end(), {view.strides[1], view.strides[0]});
+  return {.view = {view.buffer, view.offset, strides},
+          .dtype = filter.dtype(),
+          .batch = {groups},
+          .taps = Shape(filter.shape().begin() + 2, filter.shape().end()),
+          .depth = filter.dim(1),
+          .columns = features};
+}
+
+Packed pack(Context& context, const Weights& weights, int vectors, int64_t block_depth,
+            const TapTransform& transform) {
+  Packed packed = layout_of(weights, context.vector_of(weights.dtype), vectors, block_depth, transform);
+  const Shape sizes = {weights.view.buffer, weights.view.offset, weights.depth, weights.columns, vectors,
+                       block_depth};
+  const std::string key = shape_text(sizes) + shape_text(weights.view.strides) + shape_text(weights.batch) +
+                          shape_text(weights.taps) + transform.name;
+  packed.buffer = context.derive(
+      key, product(weights.batch) * packed.panels * packed.panel_bytes(), [&](fusion::BufferId output) {
+        return write_pack(context, output, weights, vectors, block_depth, transform);
+      });
+  return packed;
+}
+
+double streaming_cycles(const CpuTarget& target, double bytes) {
+  return bytes / target.memory_bytes_per_cycle;
+}
+
+double overlapped(double arithmetic, double streaming) {
+  return std::max(arithmetic, streaming) + 0.15 * std::min(arithmetic, streaming);
+}
+
+}  // namespace castiron::cpu

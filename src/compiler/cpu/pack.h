@@ -1,0 +1,51 @@
+// Rearranges the right-hand side of a product so that a tile reads it from consecutive addresses.
+#pragma once
+
+#include <functional>
+
+#include "compiler/cpu/context.h"
+
+namespace castiron::cpu {
+
+// A tensor of [batch..., taps..., depth, columns].
+struct Weights {
+  fusion::View view;
+  DType dtype;
+  Shape batch;
+  Shape taps;
+  Dim depth;
+  Dim columns;
+};
+
+// The weights of a Conv, whose groups are the batch.
+Weights convolution_weights(const fusion::Group& group);
+
+// A linear map from the taps of one weight to the values that are stored in their place.
+struct TapTransform {
+  std::string name;
+  int64_t outputs = 0;
+  std::function<std::vector<Val>(std::vector<Val>)> apply;
+};
+
+// [batch][panel][block][tap][block_depth][panel_columns], with zeros past the last column.
+struct Packed {
+  fusion::BufferId buffer = -1;
+  Dim panels;
+  Dim blocks;
+  int64_t step_bytes = 0;  // from one depth to the next
+  Dim tap_bytes;
+  Dim block_bytes;
+
+  Dim panel_bytes() const { return blocks * block_bytes; }
+};
+
+Packed pack(Context& context, const Weights& weights, int vectors, int64_t block_depth,
+            const TapTransform& transform = {});
+
+// Cycles to stream that many bytes of weights from memory.
+double streaming_cycles(const CpuTarget& target, double bytes);
+
+// Cycles for arithmetic and streaming that overlap.
+double overlapped(double arithmetic, double streaming);
+
+}  // namespace castiron::cpu

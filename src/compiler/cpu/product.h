@@ -1,0 +1,13 @@
+// Matmul and direct convolution: a convolution is a product whose rows are pixels, read once for each tap.
+#pragma once
+
+#include "compiler/cpu/context.h"
+
+namespace castiron::cpu {
+
+std::vector<Candidate> product_candidates(Context& context, const fusion::Group& group);
+
+// Two for each multiplication in the definition of a Conv or a MatMul, however it is computed.
+Dim product_flops(graph::Value product);
+
+}  // namespace castiron::cpu

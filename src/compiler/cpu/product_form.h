@@ -1,0 +1,26 @@
+// A MatMul or a Conv as one kind of problem.
+#pragma once
+
+#include "compiler/cpu/pack.h"
+#include "compiler/fusion/view_index.h"
+
+namespace castiron::cpu {
+
+// result[batch, row, column] is the sum over taps and depth of left[batch, row moved by tap, depth] times
+// right[batch, tap, depth, column].
+struct ProductForm {
+  Shape rows;
+  graph::Window window;  // over the last axes of `rows`
+  Shape extents;         // of `left` along those axes
+  fusion::View left;     // [batch..., rows..., depth]
+  Weights right;
+
+  std::function<fusion::Index(const fusion::Index& batch, const fusion::Index& row, const Dim& column)>
+      result_index;
+
+  bool has_padding() const;
+};
+
+ProductForm product_form(const fusion::Group& group);
+
+}  // namespace castiron::cpu

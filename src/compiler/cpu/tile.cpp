@@ -1,0 +1,141 @@
+#include "compiler/cpu/tile.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/kernel/evaluate.h"
+
+namespace castiron::cpu {
+
+using kernel::Builder;
+using kernel::CallField;
+
+namespace {
+
+constexpr int64_t kLineBytes = 64;
+
+}  // namespace
+
+std::vector<TileShape> tile_shapes(const CpuTarget& target, int lanes, const Dim& columns, int max_rows) {
+  const int64_t needed = value_range(ceil_div(columns, lanes)).high;
+  const int widest = target.vector_registers >= 32 ? 6 : 3;
+  // One operand's registers stay live through a step; the other's passes through one, and so may a product.
+  const int spare = target.has_fma ? 1 : 2;
+  std::vector<TileShape> shapes;
+  for (int vectors = 1; vectors <= widest && vectors <= needed; ++vectors) {
+    int rows = max_rows;
+    while (rows * vectors + std::min(rows, vectors) + spare > target.vector_registers) --rows;
+    shapes.push_back({rows, vectors});
+  }
+  return shapes;
+}
+
+double step_cycles(const CpuTarget& target, TileShape shape, double rows) {
+  constexpr double kLatency = 4;
+  const double tiles = std::ceil(rows / shape.rows);
+  const double height = rows / tiles;
+  const double arithmetic = height * shape.vectors * (target.has_fma ? 0.5 : 1.0);
+  const double loads = (height + shape.vectors) / 2;
+  const double from_l2 = shape.vectors * target.vector_bytes / 32.0;
+  // No unit is ever kept quite busy while another is near its limit.
+  return tiles * (std::max({arithmetic, loads, from_l2, kLatency}) + 0.1 * loads + 0.1 * from_l2);
+}
+
+Prefetcher::Prefetcher(Val start, Val stride, int lines)
+    : position_(start.builder().variable(start)), stride_(stride), lines_(lines) {}
+
+Prefetcher Prefetcher::for_weights(Writer& writer, Val start, int64_t step_bytes, const Dim& tiles,
+                                   double likely_tiles) {
+  const int64_t pass_bytes = step_bytes * Tile::kUnroll;
+  const auto lines = static_cast<int>(std::ceil(static_cast<double>(pass_bytes) / kLineBytes / likely_tiles));
+  return {start, writer.emit(min(ceil_div(pass_bytes, max(tiles, 1) * lines), kLineBytes)), lines};
+}
+
+void Prefetcher::emit() const {
+  for (int line = 0; line < lines_; ++line) {
+    Builder& builder = stride_.builder();
+    builder.prefetch(position_.get(), kernel::CacheLevel::L2);
+    position_.set(builder.advance(position_.get(), stride_));
+  }
+}
+
+Val next_weights(Writer& writer, Val next) {
+  Builder& builder = writer.builder();
+  const Val one = builder.index(1);
+  const Val range_end = (builder.field(CallField::Worker) + one) * builder.field(CallField::TaskCount) /
+                        builder.field(CallField::WorkerCount);
+  const Val has_hint = less(builder.index(0), builder.field(CallField::PrefetchBytes));
+  const Val is_last = equal(builder.field(CallField::Task) + one, range_end) & has_hint;
+  return select(is_last, builder.field(CallField::Prefetch), next);
+}
+
+bool has_short_epilogue(const Context& context, const fusion::Group& group, const Dim& columns) {
+  // The narrowest vectors have no masked accesses, so each becomes a branch for every lane.
+  const bool has_long_masks = context.target().vector_bytes == 16 && mod(columns, 4) != 0;
+  return kernel::elementwise_cost(group) <= 10 && !has_long_masks;
+}
+
+Val multiply_accumulate(Val a, Val b, Val sum) {
+  return is_float(sum.type().element) ? multiply_add(a, b, sum) : a * b + sum;
+}
+
+Tile::Tile(Writer& writer, kernel::Type vector, TileShape shape)
+    : writer_(&writer),
+      vector_(vector),
+      vector_bytes_(vector.lanes * dtype_bytes(vector.element)),
+      shape_(shape) {
+  for (int i = 0; i < shape.rows * shape.vectors; ++i) {
+    sums_.push_back(writer.builder().variable(kernel::zero(writer.builder(), vector)));
+  }
+}
+
+void Tile::step(std::span<const Val> left, Val offset, Val right) {
+  Builder& builder = writer_->builder();
+  std::vector<Val> lefts(shape_.rows);
+  std::vector<Val> rights(shape_.vectors);
+  const auto update = [&](int row, int vector) {
+    if (!rights[vector])
+      rights[vector] = builder.load(vector_, builder.advance(right, vector * vector_bytes_));
+    if (!lefts[row])
+      lefts[row] = splat(builder.load({vector_.element}, builder.advance(left[row], offset)), vector_.lanes);
+    const kernel::Var& sum = sums_[row * shape_.vectors + vector];
+    sum.set(multiply_accumulate(lefts[row], rights[vector], sum.get()));
+  };
+  // The shorter side is the inner loop, since its operands are the ones that stay in registers.
+  for (int i = 0; i < shape_.rows * shape_.vectors; ++i) {
+    if (shape_.rows >= shape_.vectors) {
+      update(i / shape_.vectors, i % shape_.vectors);
+    } else {
+      update(i % shape_.rows, i / shape_.rows);
+    }
+  }
+}
+
+void Tile::sweep(std::span<const Val> left, const Dim& stride, Val right, const Dim& depth,
+                 std::span<const Prefetcher> prefetchers) {
+  const auto step_at = [&](const Dim& k) {
+    step(left, writer_->emit(k * stride), writer_->address(right, k * (shape_.vectors * vector_bytes_)));
+  };
+  const Dim passes = floor_div(depth, kUnroll);
+  writer_->each(passes, [&](const Dim& pass) {
+    for (int i = 0; i < kUnroll; ++i) {
+      if (i < std::ssize(prefetchers)) prefetchers[i].emit();
+      step_at(pass * kUnroll + i);
+    }
+  });
+  writer_->each(mod(depth, kUnroll), [&](const Dim& rest) { step_at(passes * kUnroll + rest); });
+}
+
+void Tile::load(Val memory) {
+  Builder& builder = writer_->builder();
+  for (int64_t i = 0; i < std::ssize(sums_); ++i)
+    sums_[i].set(builder.load(vector_, builder.advance(memory, i * vector_bytes_)));
+}
+
+void Tile::store(Val memory) const {
+  Builder& builder = writer_->builder();
+  for (int64_t i = 0; i < std::ssize(sums_); ++i)
+    builder.store(builder.advance(memory, i * vector_bytes_), sums_[i].get());
+}
+
+}  // namespace castiron::cpu

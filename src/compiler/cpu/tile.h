@@ -1,0 +1,77 @@
+// The register tile that matmul, direct convolution and Winograd share.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "compiler/cpu/context.h"
+
+namespace castiron::cpu {
+
+struct TileShape {
+  int rows = 1;
+  int vectors = 1;
+};
+
+// For each width that is worth trying on `columns`, the tallest tile that fits in the registers.
+std::vector<TileShape> tile_shapes(const CpuTarget& target, int lanes, const Dim& columns, int max_rows);
+
+// Cycles for one step along the depth, over `rows` rows cut into tiles of that shape.
+double step_cycles(const CpuTarget& target, TileShape shape, double rows);
+
+// Fetches memory that will be needed next into the L2 cache, a little in each pass of a tile's inner loop.
+class Prefetcher {
+ public:
+  Prefetcher() = default;
+  // Each pass touches `lines` addresses and moves on by `stride` bytes after each.
+  Prefetcher(Val start, Val stride, int lines);
+
+  // Covers as many bytes as each of `tiles` tiles of `shape` reads; `likely_tiles` fixes the instruction
+  // count.
+  static Prefetcher for_weights(Writer& writer, Val start, int64_t step_bytes, const Dim& tiles,
+                                double likely_tiles);
+
+  void emit() const;
+
+ private:
+  kernel::Var position_;
+  Val stride_;
+  int lines_ = 0;
+};
+
+// The weights that this worker reads after its task: `next`, or the next launch's if this task is its last.
+Val next_weights(Writer& writer, Val next);
+
+// Whether the group's elementwise work is short enough to be written out once for each accumulator.
+bool has_short_epilogue(const Context& context, const fusion::Group& group, const Dim& columns);
+
+class Tile {
+ public:
+  static constexpr int kUnroll = 4;
+
+  // The accumulators start at zero.
+  Tile(Writer& writer, kernel::Type vector, TileShape shape);
+
+  Val at(int row, int vector) const { return sums_[row * shape_.vectors + vector].get(); }
+
+  // Adds the element at each of `left`, `offset` bytes on, times the vectors at `right`.
+  void step(std::span<const Val> left, Val offset, Val right);
+  // `depth` such steps, `stride` bytes apart on the left and over consecutive vectors on the right.
+  void sweep(std::span<const Val> left, const Dim& stride, Val right, const Dim& depth,
+             std::span<const Prefetcher> prefetchers);
+
+  // Rows lie one after the other.
+  void load(Val memory);
+  void store(Val memory) const;
+
+ private:
+  Writer* writer_;
+  kernel::Type vector_;
+  int64_t vector_bytes_;
+  TileShape shape_;
+  std::vector<kernel::Var> sums_;
+};
+
+Val multiply_accumulate(Val a, Val b, Val sum);
+
+}  // namespace castiron::cpu
