@@ -1,0 +1,53 @@
+#include "compiler/driver/signature.h"
+
+namespace castiron::driver {
+namespace {
+
+std::unique_ptr<format::TensorSpecT> spec_of(const std::string& name, graph::Value value) {
+  auto spec = std::make_unique<format::TensorSpecT>();
+  spec->name = name;
+  spec->dtype = static_cast<uint8_t>(value.dtype());
+  for (const Dim& size : value.shape()) {
+    format::AxisT& axis = *spec->shape.emplace_back(std::make_unique<format::AxisT>());
+    axis.size = size.constant().value_or(-1);
+    if (size.is_constant()) continue;
+    const Atom* atom = size.as_atom();
+    axis.name = atom != nullptr && atom->kind == Atom::Kind::Symbol ? atom->name : size.to_string();
+  }
+  return spec;
+}
+
+std::vector<std::string> flags_of(const CompileOptions& options) {
+  std::vector<std::string> flags;
+  for (const auto& [input, shape] : options.shapes) {
+    std::vector<std::string> sizes;
+    for (const AxisSpec& axis : shape)
+      sizes.push_back(std::visit([](const auto& size) { return text("{}", size); }, axis));
+    flags.insert(flags.end(), {"--shape", text("{}:{}", input, join(sizes, ","))});
+  }
+  for (const auto& [name, size] : options.typical)
+    flags.insert(flags.end(), {"--typical", text("{}={}", name, size)});
+  if (options.opt_level != CompileOptions{}.opt_level) flags.push_back(text("-O{}", options.opt_level));
+  return flags;
+}
+
+}  // namespace
+
+format::EngineT describe_engine(const graph::Graph& graph, const std::string& model_name,
+                                const CompileOptions& options, plan::WeightTable& weights) {
+  format::EngineT engine;
+  engine.compiler_version = CASTIRON_VERSION;
+  engine.model_name = model_name;
+  engine.compile_flags = flags_of(options);
+  engine.frozen_inputs = graph.frozen_inputs;
+  for (const graph::GraphInput& input : graph.inputs) {
+    engine.inputs.push_back(spec_of(input.name, input.value));
+    if (input.default_value)
+      engine.inputs.back()->default_weight = static_cast<int32_t>(weights.add(*input.default_value));
+  }
+  for (const graph::GraphOutput& output : graph.outputs)
+    engine.outputs.push_back(spec_of(output.name, output.value));
+  return engine;
+}
+
+}  // namespace castiron::driver

@@ -1,0 +1,34 @@
+// The engine's constants, each stored once for all variants.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "support/tensor.h"
+
+namespace castiron::plan {
+
+class WeightTable {
+ public:
+  uint32_t add(const Tensor& weight) {
+    weights_.push_back(weight);
+    return static_cast<uint32_t>(weights_.size()) - 1;
+  }
+
+  // Tensors that share their bytes share an index, whatever their shapes.
+  uint32_t index_of(const Tensor& weight) {
+    const auto [entry, is_new] = indices_.try_emplace({weight.bytes().data(), weight.bytes().size()});
+    if (is_new) entry->second = add(weight);
+    return entry->second;
+  }
+
+  const std::vector<Tensor>& all() const { return weights_; }
+
+ private:
+  std::map<std::pair<const std::byte*, size_t>, uint32_t> indices_;
+  std::vector<Tensor> weights_;
+};
+
+}  // namespace castiron::plan
