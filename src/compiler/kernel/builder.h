@@ -176,6 +176,7 @@ Val splat(Val a, int lanes);
 Val extract(Val vector, Val lane);
 Val insert(Val vector, Val lane, Val element);
 // Picks from the lanes of `a` followed by those of `b`. One pick gives a scalar.
+// Write kernel::shuffle, or a standard container as `picks` selects std::shuffle.
 Val shuffle(Val a, Val b, std::span<const int> picks);
 // Whether any lane of a bool is true.
 Val any(Val mask);

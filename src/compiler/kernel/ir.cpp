@@ -105,6 +105,24 @@ std::vector<bool> read_only_pointers(const Function& function) {
   return read_only;
 }
 
+std::vector<bool> broadcast_factors(const Function& function) {
+  const std::vector<Instruction>& instructions = function.instructions;
+  // Uses follow their values, so a value's verdict is final when the walk backwards reaches it.
+  std::vector<bool> is_factor(instructions.size(), true);
+  for (size_t id = instructions.size(); id-- > 0;) {
+    const Instruction& user = instructions[id];
+    for (size_t position = 0; position < user.operands.size(); ++position) {
+      const ValueId used = user.operands[position];
+      if (used == kNoValue) continue;
+      const bool fits = instructions[used].op == Op::Splat ? user.op == Op::MultiplyAdd && position < 2
+                                                           : user.op == Op::Splat && is_factor[id];
+      if (!fits) is_factor[used] = false;
+    }
+    if (user.op != Op::Load) is_factor[id] = false;
+  }
+  return is_factor;
+}
+
 std::string fingerprint(const Function& function) {
   std::string bytes;
   for (const Instruction& instruction : function.instructions) {

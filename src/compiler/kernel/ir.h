@@ -101,4 +101,7 @@ Function live_part(const std::vector<Instruction>& recorded);
 // For each value, whether it is a pointer that can only come from a buffer with Access::Read.
 std::vector<bool> read_only_pointers(const Function& function);
 
+// For each value, whether it is a scalar load that is only splat and then multiplied, as in a register tile.
+std::vector<bool> broadcast_factors(const Function& function);
+
 }  // namespace castiron::kernel

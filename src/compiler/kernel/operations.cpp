@@ -1,5 +1,6 @@
 // The pure operations: their type rules and what folds.
 #include <algorithm>
+#include <type_traits>
 #include <utility>
 
 #include "compiler/kernel/builder.h"
@@ -57,7 +58,8 @@ template <typename Integer>
 std::optional<uint64_t> fold_constants(Op op, Integer a, Integer b) {
   const auto x = static_cast<uint64_t>(a);
   const auto y = static_cast<uint64_t>(b);
-  const bool divides = b != 0 && (x != uint64_t{1} << 63 || y != ~uint64_t{0});
+  const bool overflows = std::is_signed_v<Integer> && x == uint64_t{1} << 63 && y == ~uint64_t{0};
+  const bool divides = b != 0 && !overflows;
   switch (op) {
     case Op::Add: return x + y;
     case Op::Subtract: return x - y;

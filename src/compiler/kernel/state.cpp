@@ -59,7 +59,13 @@ const Instruction& Builder::State::definition(Val value) const {
 
 Function Builder::State::finish() const {
   ensure(open_blocks_.size() == 1, "a kernel is finished inside one of its blocks");
-  return live_part(instructions_);
+  Function function = live_part(instructions_);
+  const std::vector<bool> read_only = read_only_pointers(function);
+  for (const Instruction& instruction : function.instructions) {
+    const bool writes = instruction.op == Op::Store || instruction.op == Op::Scatter;
+    ensure(!writes || !read_only[instruction.operands[0]], "a kernel writes to a read-only buffer");
+  }
+  return function;
 }
 
 std::string type_text(Type type) {

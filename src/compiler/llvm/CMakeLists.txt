@@ -19,7 +19,7 @@ castiron_ask_llvm(llvm_archives --link-static --libfiles x86codegen aarch64codeg
 find_package(ZLIB REQUIRED)
 find_library(CASTIRON_ZSTD_LIBRARY NAMES libzstd.a zstd REQUIRED)
 
-castiron_component(llvm SOURCES codegen.cpp linker.cpp lower.cpp machine.cpp resolve_target.cpp
+castiron_component(llvm SOURCES addresses.cpp codegen.cpp linker.cpp lower.cpp machine.cpp resolve_target.cpp
                    USES kernel target format
                    LIBRARIES ${llvm_archives} ZLIB::ZLIB ${CASTIRON_ZSTD_LIBRARY} ${CMAKE_DL_LIBS})
 target_include_directories(castiron_llvm SYSTEM PRIVATE ${llvm_includes})

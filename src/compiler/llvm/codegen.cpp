@@ -19,6 +19,7 @@
 
 #include <memory>
 
+#include "compiler/llvm/addresses.h"
 #include "compiler/llvm/linker.h"
 #include "compiler/llvm/lower.h"
 #include "compiler/llvm/machine.h"
@@ -66,13 +67,19 @@ llvm::Function& declare_entry(llvm::Module& module, const CpuTarget& target) {
   const std::string vector_bits = std::to_string(8 * target.vector_bytes);
   entry.addFnAttr("prefer-vector-width", vector_bits);
   entry.addFnAttr("min-legal-vector-width", vector_bits);
+  // Only with a frame pointer does LLVM align the slots of spilled vectors; otherwise they straddle cache
+  // lines.
+  if (target.vector_bytes > 16) entry.addFnAttr("frame-pointer", "all");
   return entry;
 }
 
-// Kernels arrive vectorised and unrolled, so only tidying is left. None of these passes invents a call.
-void add_optimisations(llvm::legacy::PassManager& passes, const llvm::TargetMachine& machine) {
+void add_analyses(llvm::legacy::PassManager& passes, const llvm::TargetMachine& machine) {
   passes.add(new llvm::TargetLibraryInfoWrapperPass(machine.getTargetTriple()));
   passes.add(llvm::createTargetTransformInfoWrapperPass(machine.getTargetIRAnalysis()));
+}
+
+// Kernels arrive vectorised and unrolled, so only tidying is left. None of these passes invents a call.
+void add_optimisations(llvm::legacy::PassManager& passes) {
   passes.add(llvm::createScopedNoAliasAAWrapperPass());
   passes.add(llvm::createPromoteMemoryToRegisterPass());
   passes.add(llvm::createEarlyCSEPass());
@@ -95,18 +102,28 @@ class Compilation {
   std::string run(const kernel::Function& kernel, llvm::CodeGenFileType file_type) {
     llvm::Function& entry = declare_entry(module_, target_);
     lower_for_cpu(kernel, target_, entry);
-    llvm::raw_string_ostream problem_stream(problem_);
-    ensure(!llvm::verifyFunction(entry, &problem_stream), "a kernel is malformed: {}", problem_);
+    verify(entry);
 
-    add_optimisations(passes_, *machine_);
-    ensure(!machine_->addPassesToEmitFile(passes_, stream_, nullptr, file_type),
+    add_analyses(optimiser_, *machine_);
+    add_optimisations(optimiser_);
+    optimiser_.run(module_);
+    use_running_pointers(entry, target_.architecture);
+    verify(entry);
+
+    add_analyses(emitter_, *machine_);
+    ensure(!machine_->addPassesToEmitFile(emitter_, stream_, nullptr, file_type),
            "LLVM cannot emit code for {}", target_.name);
-    passes_.run(module_);
+    emitter_.run(module_);
     ensure(problem_.empty(), "LLVM failed: {}", problem_);
     return {output_.begin(), output_.end()};
   }
 
  private:
+  void verify(const llvm::Function& entry) {
+    llvm::raw_string_ostream stream(problem_);
+    ensure(!llvm::verifyFunction(entry, &stream), "a kernel is malformed: {}", problem_);
+  }
+
   static void note_diagnostic(const llvm::DiagnosticInfo* diagnostic, void* problem) {
     if (diagnostic->getSeverity() != llvm::DS_Error) return;
     llvm::raw_string_ostream stream(*static_cast<std::string*>(problem));
@@ -121,7 +138,8 @@ class Compilation {
   llvm::Module module_{kEntryName, context_};
   llvm::SmallVector<char, 0> output_;
   llvm::raw_svector_ostream stream_{output_};
-  llvm::legacy::PassManager passes_;
+  llvm::legacy::PassManager optimiser_;
+  llvm::legacy::PassManager emitter_;
 };
 
 std::string emit_file(const kernel::Function& kernel, const CpuTarget& target,

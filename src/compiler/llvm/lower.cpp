@@ -190,6 +190,7 @@ class Lowering {
   Lowering(const kernel::Function& kernel, const CpuTarget& target, llvm::Function& entry)
       : instructions_(kernel.instructions),
         read_only_(kernel::read_only_pointers(kernel)),
+        is_factor_(kernel::broadcast_factors(kernel)),
         target_(target),
         entry_(entry),
         ir_(BasicBlock::Create(entry.getContext(), "", &entry)),
@@ -371,7 +372,7 @@ class Lowering {
         return slot;
       }
       case Op::Get: return ir_.CreateLoad(register_type(type), a);
-      case Op::Load: return loaded(memory_.load(memory_type(type), a, b, read_only));
+      case Op::Load: return loaded(pin_if_factor(memory_.load(memory_type(type), a, b, read_only)));
       case Op::Gather:
         return loaded(memory_.gather(memory_type(type), a, operand(instruction, 2), b, read_only));
       case Op::Set: ir_.CreateStore(b, a); break;
@@ -381,6 +382,13 @@ class Lowering {
       default: report_fault(instruction.immediate, a);
     }
     return nullptr;
+  }
+
+  // The rows of a convolution's tile read overlapping windows. If LLVM merged those loads, or hoisted them
+  // out of the loop, it would have to spill whole vectors to save scalar loads that cost nothing.
+  Value* pin_if_factor(Value* loaded) const {
+    if (is_factor_[values_.size()]) llvm::cast<llvm::LoadInst>(loaded)->setVolatile(true);
+    return loaded;
   }
 
   void prefetch(Value* pointer, kernel::CacheLevel level) {
@@ -458,6 +466,7 @@ class Lowering {
 
   const std::vector<Instruction>& instructions_;
   std::vector<bool> read_only_;
+  std::vector<bool> is_factor_;
   const CpuTarget& target_;
   llvm::Function& entry_;
   llvm::IRBuilder<> ir_;

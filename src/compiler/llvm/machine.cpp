@@ -42,6 +42,11 @@ void set_up_llvm() {
 
   // Schedules order their instructions to fit the registers. LLVM's scheduler hoists loads, which spills.
   set_option("enable-misched", "false");
+  // addresses.h does this job.
+  set_option("disable-lsr", "true");
+  // An innermost loop starts on a cache line. Skylake decodes a branch slowly if it meets a 32-byte boundary.
+  set_option("x86-experimental-pref-innermost-loop-alignment", "6");
+  set_option("x86-branches-within-32B-boundaries", "true");
 }
 
 std::unique_ptr<llvm::MCSubtargetInfo> subtarget(Architecture architecture, std::string_view cpu,
