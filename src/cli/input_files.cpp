@@ -56,7 +56,7 @@ std::string names_text(std::span<const TensorSpec> specs) {
 PhotoInput photo_input(const std::string& name, std::span<const TensorSpec> specs) {
   const auto spec = std::ranges::find(specs, name, &TensorSpec::name);
   if (spec == specs.end()) {
-    throw Error(ErrorKind::InvalidInput, text("the model has no input named {}", in_quotes(name)),
+    throw Error(ErrorKind::InvalidInput, text("the model has no input {}", in_quotes(name)),
                 text("its inputs are {}", names_text(specs)));
   }
   PhotoInput input{

@@ -27,7 +27,7 @@ void check_names(std::span<const TensorSpec> specs, const CompileOptions& sizes)
     std::vector<std::string> inputs;
     for (const TensorSpec& spec : specs)
       inputs.push_back(text("{} {}", in_quotes(spec.name), shape_text(axes_of(spec))));
-    throw Error(ErrorKind::InvalidArgument, text("the model has no {} named {}", what, in_quotes(name)),
+    throw Error(ErrorKind::InvalidArgument, text("the model has no {} {}", what, in_quotes(name)),
                 text("its inputs are {}", join(inputs)));
   };
   for (const ShapeOverride& shape : sizes.shapes) {

@@ -14,7 +14,7 @@ std::vector<runtime::Input> lend(std::span<const NamedTensor> tensors) {
   for (const auto& [name, tensor] : tensors) {
     // C would stop reading at a NUL, and so use another name.
     if (name.find('\0') != std::string::npos) {
-      throw Error(ErrorKind::InvalidInput, text("the model has no input named {}", in_quotes(name)));
+      throw Error(ErrorKind::InvalidInput, text("the model has no input {}", in_quotes(name)));
     }
     inputs.push_back(runtime::input(name.c_str(), static_cast<castiron_dtype>(tensor.dtype()), tensor.shape(),
                                     tensor.bytes().data()));
