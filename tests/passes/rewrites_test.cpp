@@ -160,7 +160,8 @@ TEST_F(Passes, DuplicatesMerge) {
   EXPECT_EQ(twice(input({5000}), sparse(77), sparse(77)), "mul max");
   EXPECT_EQ(twice(input({5000}), sparse(77), sparse(78)), "mul mul max");
   const Value x = input({3});
-  EXPECT_EQ(left(b.binary(Add, b.unary(UnaryOp::Sin, x), b.unary(UnaryOp::Cos, x)), 1), "sin cos add");
+  const Value sine = b.unary(UnaryOp::Sin, x);
+  EXPECT_EQ(left(b.binary(Add, sine, b.unary(UnaryOp::Cos, x)), 1), "sin cos add");
 }
 
 TEST_F(Passes, BatchNormBecomesWeightsAndOneBias) {
