@@ -1,3 +1,2 @@
 castiron_component(driver SOURCES build.cpp dump.cpp parallel.cpp signature.cpp USES passes cpu llvm plan
                    LIBRARIES Threads::Threads)
-target_compile_definitions(castiron_driver PRIVATE CASTIRON_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,34 @@
+include(ExternalProject)
+
+add_executable(run_feeds run_feeds.cpp)
+target_link_libraries(run_feeds PRIVATE castiron_runtime)
+castiron_set_warnings(run_feeds)
+
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  set(native aarch64)
+  set(emulated x86_64)
+else()
+  set(native x86_64)
+  set(emulated aarch64)
+endif()
+find_program(CASTIRON_CROSS_CXX ${emulated}-linux-gnu-g++ REQUIRED)
+find_program(CASTIRON_QEMU qemu-${emulated} REQUIRED)
+
+set(cross_build ${CMAKE_CURRENT_BINARY_DIR}/${emulated})
+ExternalProject_Add(
+  cross_run_feeds
+  SOURCE_DIR ${CMAKE_CURRENT_SOURCE_DIR}/cross
+  BINARY_DIR ${cross_build}
+  CMAKE_ARGS -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=${emulated}
+             -DCMAKE_C_COMPILER=${emulated}-linux-gnu-gcc -DCMAKE_CXX_COMPILER=${CASTIRON_CROSS_CXX}
+             -DCMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER} -DCMAKE_CXX_FLAGS=-O1
+  BUILD_ALWAYS ON
+  INSTALL_COMMAND "")
+
+castiron_test(schedules SOURCES generic_test.cpp harness.cpp products_test.cpp USES driver reference)
+add_dependencies(schedules_test run_feeds cross_run_feeds)
+string(TOUPPER ${native}_RUNNER native_macro)
+string(TOUPPER ${emulated}_RUNNER emulated_macro)
+target_compile_definitions(
+  schedules_test PRIVATE "${native_macro}=\"'$<TARGET_FILE:run_feeds>'\""
+                         "${emulated_macro}=\"'${CASTIRON_QEMU}' -L /usr/${emulated}-linux-gnu '${cross_build}/run_feeds'\"")

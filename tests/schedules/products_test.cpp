@@ -1,0 +1,140 @@
+// Matmul, convolutions and pooling.
+#include "schedules/harness.h"
+
+namespace castiron::testing {
+namespace {
+
+using graph::Value;
+
+struct Geometry {
+  graph::Window window;
+  Shape input;  // spatial sizes
+  Shape taps;
+};
+
+Geometry random_geometry(Sample& sample, int64_t rank, bool is_dense) {
+  Geometry geometry;
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    graph::WindowAxis window{.size = is_dense ? sample.one_of({2, 3, 3, 3, 4, 5})
+                                              : sample.one_of({1, 1, 2, 3, 3, 5, 7})};
+    if (rank == 1 && !is_dense && sample.chance(30)) window.size = sample.between(11, 40);
+    if (is_dense && axis == 1 && sample.chance(15)) window.size = 1;
+    if (!is_dense) {
+      window.stride = sample.one_of({1, 1, 2, 3});
+      window.dilation = sample.one_of({1, 1, 1, 2, 3});
+    }
+    if (sample.chance(70)) {
+      window.before = sample.between(0, window.size);
+      window.after = sample.between(0, window.size);
+    }
+    const int64_t span = (window.size - 1) * window.dilation + 1;
+    const int64_t least = std::max<int64_t>(span - (window.before + window.after).value(), 1);
+    geometry.input.push_back(sample.size(least, least + (rank == 1 ? 150 : 54 / rank / rank * 2), 20));
+    geometry.taps.emplace_back(window.size);
+    geometry.window.push_back(window);
+  }
+  return geometry;
+}
+
+Shape joined(Shape front, const Shape& back) {
+  front.insert(front.end(), back.begin(), back.end());
+  return front;
+}
+
+Value convolution(Sample& sample, const Geometry& geometry, int64_t groups, int64_t channels,
+                  int64_t features, DType dtype) {
+  const Value data =
+      sample.strided_input(joined({sample.size(1, 3), groups * channels}, geometry.input), dtype);
+  const Value filter = sample.weights(joined({groups * features, channels}, geometry.taps), dtype);
+  return sample.epilogue(sample.builder().conv(data, filter, geometry.window, groups), 1);
+}
+
+DType random_float(Sample& sample) {
+  return sample.chance(75) ? DType::Float32
+                           : sample.one_of({DType::Float64, DType::Float16, DType::BFloat16});
+}
+
+TEST_P(Schedules, MatMul) {
+  check("matmul", 12, [](Sample& sample) {
+    const DType dtype =
+        sample.chance(85) ? random_float(sample) : sample.one_of({DType::Int32, DType::Int64});
+    Shape left_batch;
+    Shape right_batch;
+    for (int64_t axis = sample.between(0, 2); axis > 0; --axis) {
+      const Dim size = sample.size(1, 3);
+      left_batch.push_back(sample.chance(80) ? size : 1);
+      right_batch.push_back(sample.chance(60) ? size : 1);
+    }
+    const Dim depth = sample.size(sample.chance(10) ? 0 : 1, sample.one_of({3, 40, 150}), 20);
+    const Dim columns = sample.chance(25) ? sample.size(1, 150, 100) : sample.channels(1, 150);
+    const Value left =
+        sample.strided_input(joined(left_batch, {sample.size(1, sample.one_of({5, 90})), depth}), dtype);
+    const Value right = sample.chance(50)
+                            ? sample.weights({depth, columns}, dtype)
+                            : sample.strided_input(joined(right_batch, {depth, columns}), dtype);
+    const Value result = sample.builder().matmul(left, right);
+    return sample.epilogue(result, result.rank() - 1);
+  });
+}
+
+TEST_P(Schedules, DirectConvolution) {
+  check("direct", 12, [](Sample& sample) {
+    const Geometry geometry = random_geometry(sample, sample.one_of({1, 2, 2, 2, 3}), false);
+    const int64_t groups = sample.one_of({1, 1, 1, 2, 3});
+    const int64_t channels = sample.chance(30) ? sample.between(1, 7) : sample.channels(8, 70 / groups);
+    return convolution(sample, geometry, groups, channels, sample.channels(2, 110 / groups),
+                       random_float(sample));
+  });
+}
+
+TEST_P(Schedules, Winograd) {
+  check("winograd", 8, [](Sample& sample) {
+    const Geometry geometry = random_geometry(sample, sample.one_of({1, 2, 2, 2}), true);
+    const int64_t channels = sample.channels(8, 70);
+    return convolution(sample, geometry, 1, channels, sample.channels(1, 110), DType::Float32);
+  });
+}
+
+TEST_P(Schedules, DepthwiseConvolution) {
+  check("depthwise", 8, [](Sample& sample) {
+    const Geometry geometry = random_geometry(sample, sample.one_of({1, 2, 2, 3}), false);
+    const int64_t groups = sample.channels(2, 70);
+    return convolution(sample, geometry, groups, 1, 1, random_float(sample));
+  });
+}
+
+TEST_P(Schedules, Pooling) {
+  check("pool", 8, [](Sample& sample) {
+    const Geometry geometry = random_geometry(sample, sample.one_of({1, 2, 2, 3}), false);
+    const DType dtype =
+        sample.chance(80) ? random_float(sample) : sample.one_of({DType::UInt8, DType::Int32});
+    const Value data =
+        sample.strided_input(joined({sample.size(1, 3), sample.size(1, 40)}, geometry.input), dtype);
+    const auto op = sample.one_of({graph::ReduceOp::Max, graph::ReduceOp::Sum, graph::ReduceOp::Min});
+    return sample.epilogue(sample.builder().window_reduce(op, data, geometry.window), 1);
+  });
+}
+
+// Layouts pass from layer to layer, buffers share the arena, and residuals are written over.
+TEST_P(Schedules, ResidualNetworks) {
+  check("", 2, [](Sample& sample) {
+    graph::Builder& builder = sample.builder();
+    const auto layer = [&](Value x, int64_t features, int64_t size) {
+      const graph::WindowAxis axis{.size = size, .before = size / 2, .after = size / 2};
+      const Value sum = builder.conv(x, sample.weights({features, x.dim(1), size, size}), {axis, axis}, 1);
+      return builder.binary(graph::BinaryOp::Mul, sum, builder.scalar(DType::Float32, 0.125));
+    };
+    const int64_t width = sample.channels(8, 40);
+    Value x = sample.input({sample.size(1, 3, 50), 3, sample.size(3, 20), sample.size(3, 20)});
+    x = layer(x, width, 3);
+    for (int block = 0; block < 2; ++block) {
+      const int64_t inner = sample.channels(8, 40);
+      const Value middle = sample.epilogue(layer(x, inner, 3), 1);
+      x = builder.binary(graph::BinaryOp::Add, x, layer(middle, width, sample.one_of({1, 3})));
+    }
+    return builder.concat({x, layer(x, 9, 1)}, 1);
+  });
+}
+
+}  // namespace
+}  // namespace castiron::testing
