@@ -8,7 +8,7 @@
 namespace castiron::kernel {
 namespace {
 
-constexpr int64_t kMiddle = 4096;
+constexpr int64_t kMiddle = 8192;
 
 // constant + scalar * multiple, where the scalar is known only at run time.
 struct Term {
@@ -29,6 +29,7 @@ struct Loop {
   Term end;
   int64_t step;
   Term cursor_stride;
+  int64_t cursor_moves;
   bool as_while;
   std::vector<Read> reads;
 };
@@ -40,7 +41,8 @@ std::vector<Loop> random_loops(std::mt19937& random) {
   const auto term = [&] { return Term{between(-4, 4), between(0, 1) * between(-2, 2)}; };
   std::vector<Loop> loops(3);
   for (Loop& loop : loops) {
-    loop = {term(), {between(4, 12), between(0, 1)}, between(1, 3), term(), between(0, 4) == 0};
+    loop = {
+        term(), {between(4, 12), between(0, 1)}, between(1, 3), term(), between(1, 3), between(0, 4) == 0};
     const Term stride = term();
     const bool evenly_spaced = between(0, 1) == 0;
     for (int64_t row = 0, rows = between(1, 9); row < rows; ++row) {
@@ -64,8 +66,10 @@ uint64_t expected_hash(const std::vector<Loop>& loops, const std::vector<uint64_
           if (!read.conditional || (i & 1) == 0)
             hash = hash * 31 + data.at(kMiddle + value(read.start) + i * value(read.stride) + outer);
         }
-        cursor += value(loop.cursor_stride);
-        hash = hash * 31 + data.at(cursor);
+        for (int64_t move = 0; move < loop.cursor_moves; ++move) {
+          cursor += value(loop.cursor_stride);
+          hash = hash * 31 + data.at(cursor);
+        }
       }
     }
   }
@@ -86,8 +90,10 @@ void write_hash(Builder& b, const std::vector<Loop>& loops) {
           b.when(read.conditional ? equal(i & b.index(1), b.index(0)) : b.boolean(true),
                  [&] { mix(at(middle, value(read.start) + i * value(read.stride) + outer)); });
         }
-        cursor.set(at(cursor.get(), value(loop.cursor_stride)));
-        mix(cursor.get());
+        for (int64_t move = 0; move < loop.cursor_moves; ++move) {
+          cursor.set(at(cursor.get(), value(loop.cursor_stride)));
+          mix(cursor.get());
+        }
       };
       if (!loop.as_while) {
         b.loop(value(loop.begin), value(loop.end), loop.step, body);

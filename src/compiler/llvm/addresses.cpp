@@ -68,7 +68,7 @@ class LoopRewriter {
   }
 
   const SCEVAddRecExpr* moving_address(Value* value) {
-    if (!value->getType()->isPointerTy()) return nullptr;
+    if (!value->getType()->isPointerTy() || left_alone_.contains(value)) return nullptr;
     const auto* address = llvm::dyn_cast<SCEVAddRecExpr>(evolution_.getSCEV(value));
     const bool moves = address != nullptr && address->getLoop() == &loop_ && address->isAffine();
     return moves && is_usable(address) ? address : nullptr;
@@ -84,8 +84,21 @@ class LoopRewriter {
     return {streams.emplace_back(Stream{address->getStart()}), 0};
   }
 
+  // A pointer that the kernel moves several times an iteration, by distances known only at run time, takes
+  // one register as it is. As streams it would take one for each stop.
+  void leave_alone_if_chained(llvm::PHINode& variable) {
+    std::vector<Value*> stops{variable.getIncomingValueForBlock(loop_.getLoopLatch())};
+    int run_time_moves = 0;
+    while (auto* move = llvm::dyn_cast<llvm::GetElementPtrInst>(stops.back())) {
+      if (!move->hasAllConstantIndices()) ++run_time_moves;
+      stops.push_back(move->getPointerOperand());
+    }
+    if (stops.back() == &variable && run_time_moves > 1) left_alone_.insert(stops.begin(), stops.end());
+  }
+
   void find_streams() {
     for (llvm::PHINode& variable : loop_.getHeader()->phis()) {
+      leave_alone_if_chained(variable);
       const SCEVAddRecExpr* address = moving_address(&variable);
       if (address == nullptr) continue;
       const auto [stream, distance] = stream_of(address);
@@ -189,6 +202,7 @@ class LoopRewriter {
   llvm::IRBuilder<> top_;
   llvm::IRBuilder<> bottom_;
   llvm::MapVector<const SCEV*, std::vector<Stream>> streams_by_step_;
+  llvm::SmallPtrSet<Value*, 16> left_alone_;
 };
 
 }  // namespace
