@@ -26,6 +26,7 @@ castiron_component(
           onnx/tensor_file.cpp
           onnx/translate.cpp
           onnx/wire.cpp
+          ops/einsum.cpp
           ops/expr.cpp
           ops/indexing.cpp
           ops/maths.cpp

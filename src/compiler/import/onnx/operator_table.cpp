@@ -69,9 +69,9 @@ void require_supported_operators(const Model& model) {
               "export the model without these layers; docs/operators.md lists the supported operators");
 }
 
-std::vector<std::pair<std::string_view, int64_t>> supported_operators() {
-  std::vector<std::pair<std::string_view, int64_t>> operators;
-  for (const auto& [name, versions] : table()) operators.emplace_back(name, versions.begin()->first);
+std::vector<std::string_view> supported_operators() {
+  std::vector<std::string_view> operators;
+  for (const auto& [name, versions] : table()) operators.push_back(name);
   return operators;
 }
 

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "compiler/import/onnx/model.h"
@@ -41,7 +40,7 @@ const Operator* find_operator(const Node& node, int64_t opset);
 // Throws one Error that lists every unsupported operator of the model.
 void require_supported_operators(const Model& model);
 
-// Each operator's name with the first opset in which it is supported, sorted by name.
-std::vector<std::pair<std::string_view, int64_t>> supported_operators();
+// Their names, sorted.
+std::vector<std::string_view> supported_operators();
 
 }  // namespace castiron::onnx

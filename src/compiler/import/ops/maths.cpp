@@ -3,6 +3,8 @@
 #include <limits>
 #include <numbers>
 
+#include "compiler/import/ops/views.h"
+
 namespace castiron::ops {
 namespace {
 
@@ -28,6 +30,14 @@ Expr sign(Expr x) {
 Expr reciprocal(Expr x) { return 1.0 / x; }
 
 Expr power(Expr base, Expr exponent) {
+  // Exporters spell out norms and GELU with these two.
+  if (const std::optional<Tensor> fixed = graph::uniform_constant(exponent)) {
+    const double order = fixed->as_double(0);
+    if (order == 2 || order == 3) {
+      const Expr x = expand(base, exponent.shape());
+      return order == 2 ? x * x : x * x * x;
+    }
+  }
   DType common = DType::Float64;
   if (base.dtype() == exponent.dtype()) {
     common = base.dtype();

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "compiler/import/onnx/layer.h"
+#include "compiler/import/ops/einsum.h"
 #include "compiler/import/ops/products.h"
 #include "compiler/import/ops/views.h"
 
@@ -34,7 +35,10 @@ Results gemm(Layer& layer) {
   return addend && beta != 0 ? y + ops::broadcast(scaled(layer, *addend, beta), y.shape()) : y;
 }
 
+Results einsum(Layer& layer) { return ops::einsum(layer.string("equation"), layer.inputs()); }
+
 constexpr Operator kOperators[] = {
+    {"Einsum", 12, einsum},
     {"Gemm", 1, gemm},
     {"MatMul", 1, matmul},
 };

@@ -1,0 +1,5 @@
+if(CASTIRON_BUILD_COMPILER)
+  castiron_test(import SOURCES files_test.cpp graphs_test.cpp onnx_writer.cpp operators_test.cpp USES import)
+  target_include_directories(import_test SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
+  target_compile_definitions(import_test PRIVATE OPERATORS_PAGE="${PROJECT_SOURCE_DIR}/docs/operators.md")
+endif()
