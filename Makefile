@@ -28,10 +28,8 @@ export MYPY_CACHE_DIR := $(CASTIRON_CACHE)/mypy
 BUILD_PACKAGES := ca-certificates ccache clang-22 cmake flatbuffers-compiler g++ libcli11-dev \
   libflatbuffers-dev libfmt-dev libprotozero-dev libstb-dev libxxhash-dev libzstd-dev lld-22 llvm-22-dev \
   ninja-build nlohmann-json3-dev python3-dev python3-venv zlib1g-dev
-TEST_PACKAGES := libgmock-dev libgtest-dev qemu-user
-ifneq ($(shell uname -m),aarch64)
-TEST_PACKAGES += g++-aarch64-linux-gnu
-endif
+OTHER_ARCHITECTURE := $(if $(filter aarch64,$(shell uname -m)),x86-64,aarch64)
+TEST_PACKAGES := g++-$(OTHER_ARCHITECTURE)-linux-gnu libgmock-dev libgtest-dev qemu-user
 
 C_SOURCES = $(shell find $(wildcard bench examples include python src tests) -regex '.*\.\(c\|cpp\|h\|hpp\)')
 

@@ -19,10 +19,6 @@ castiron_component(
 # Optimising CLI11 takes long and gains nothing.
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-if(NOT TARGET castiron_compiler OR NOT TARGET castiron_runtime)
-  return()
-endif()
-
 add_executable(castiron_cli main.cpp)
 target_link_libraries(castiron_cli PRIVATE castiron_cli_commands castiron_compiler castiron_runtime)
 target_link_options(castiron_cli PRIVATE LINKER:--gc-sections)

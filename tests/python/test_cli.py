@@ -67,6 +67,13 @@ class TestCompile:
         assert json_from(cli, "inspect", "model.iron")["outputs"][0]["shape"] == [2, 400]
         assert_gives_y(cli, "model.iron")
 
+    @pytest.mark.parametrize("shape", ["index,", "batchx6", "max_rows,6"])
+    def test_records_flags_that_rebuild_the_engine(self, cli, shape):
+        command = ["compile", save_identity("any.onnx", None), "--target", "native"]
+        cli(*command, "--shape", f"x:{shape}", "-O2")
+        cli(*command, *json_from(cli, "inspect", "any.iron")["compile_flags"], "-o", "again.iron")
+        assert Path("again.iron").read_bytes() == Path("any.iron").read_bytes()
+
     def test_dumps_graphs_and_assembly(self, cli):
         cli("compile", "model.onnx", "--target", "native", "--dump", "dump")
         dumps = [path for path in Path("dump").rglob("*") if path.is_file()]

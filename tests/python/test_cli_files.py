@@ -237,6 +237,9 @@ class TestClasses:
         [
             ("\n".join(["background", *LABELS]), "has 5 labels, but the model scores 4 classes"),
             ('{"0": "a", "1": ', "is not valid JSON"),
+            ('[\n"a", "b",\n"c", "d",\n]', "is not valid JSON: the fault is on line 4"),
+            ("[CLS]\n[SEP]", "has 2 labels"),
+            ("\n", "is empty"),
             ('{"1": "a", "2": "b", "3": "c", "4": "d"}', "has no label for class 0"),
         ],
     )

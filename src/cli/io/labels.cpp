@@ -67,14 +67,30 @@ std::vector<std::string> labels_in_json(const nlohmann::json& table, const ByteR
   return labels;
 }
 
+// A first label such as [CLS] does not make a file JSON.
+bool starts_like_json(std::string_view contents) {
+  if (!contents.starts_with('[')) return contents.starts_with('{') || contents.starts_with("//");
+  return trimmed(contents.substr(1)).find_first_of("\"'[") == 0;
+}
+
+nlohmann::json parsed(const std::string& contents, const ByteReader& file) {
+  try {
+    return nlohmann::json::parse(contents, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+  } catch (const nlohmann::json::parse_error& error) {
+    file.fail(text("is not valid JSON: the fault is on line {}",
+                   1 + std::ranges::count(contents.substr(0, error.byte - 1), '\n')));
+  } catch (const nlohmann::json::out_of_range&) {
+    file.fail("is not valid JSON: a number in it is too large");
+  }
+}
+
 }  // namespace
 
 std::vector<std::string> read_labels(const ByteReader& file, int64_t classes) {
   const std::string contents = decoded(file);
-  const auto json =
-      nlohmann::json::parse(contents, nullptr, /*allow_exceptions=*/false, /*ignore_comments=*/true);
-  if (json.is_discarded() && trimmed(contents).starts_with('{')) file.fail("is not valid JSON");
-  auto labels = json.is_structured() ? labels_in_json(json, file) : labels_in_lines(contents, classes);
+  if (trimmed(contents).empty()) file.fail("is empty");
+  auto labels = starts_like_json(trimmed(contents)) ? labels_in_json(parsed(contents, file), file)
+                                                    : labels_in_lines(contents, classes);
   if (std::ssize(labels) != classes) {
     file.fail(text("has {} labels, but the model scores {} classes", labels.size(), classes),
               "give one label a line, in the model's order, with no heading; some models start with a "

@@ -23,6 +23,8 @@ std::vector<std::string> flags_of(const CompileOptions& options) {
     std::vector<std::string> sizes;
     for (const AxisSpec& axis : shape)
       sizes.push_back(std::visit([](const auto& size) { return text("{}", size); }, axis));
+    // Without a comma, an x in the name would be read as a separator.
+    if (sizes.size() == 1 && sizes[0].find('x') != std::string::npos) sizes.emplace_back();
     flags.insert(flags.end(), {"--shape", text("{}:{}", input, join(sizes, ","))});
   }
   for (const auto& [name, size] : options.typical)
