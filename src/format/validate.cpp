@@ -1,5 +1,6 @@
 #include "format/validate.h"
 
+#include <algorithm>
 #include <string_view>
 
 #include "support/dtype.h"
@@ -47,7 +48,10 @@ void check_spec(const TensorSpec& spec, const Engine& engine) {
   if (spec.default_weight() < 0) return;
   require_index("weight", spec.default_weight(), engine.weights()->size());
   const Weight& weight = *engine.weights()->Get(spec.default_weight());
-  require(weight.dtype() == spec.dtype() && weight.shape()->size() == spec.shape()->size(),
+  const auto& sizes = *weight.shape();
+  const auto fits = [](int64_t size, const Axis* axis) { return axis->size() < 0 || axis->size() == size; };
+  require(weight.dtype() == spec.dtype() && sizes.size() == spec.shape()->size() &&
+              std::equal(sizes.begin(), sizes.end(), spec.shape()->begin(), fits),
           "an input's default does not fit it");
 }
 

@@ -9,3 +9,6 @@ set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(castiron_runtime PRIVATE LINKER:--version-script=${exports} LINKER:--gc-sections)
 set_target_properties(castiron_runtime PROPERTIES LINK_DEPENDS ${exports})
 castiron_set_warnings(castiron_runtime)
+
+install(TARGETS castiron_runtime LIBRARY DESTINATION lib)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/castiron DESTINATION include)

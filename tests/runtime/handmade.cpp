@@ -138,7 +138,7 @@ format::VariantT& Handmade::add_variant(const std::string& name, int priority,
   return copy;
 }
 
-Tensor Handmade::bytes() const {
+std::string Handmade::file() const {
   format::EngineT engine = engine_;
   format::EngineWriter writer;
   const auto add = [&](const auto& values) {
@@ -160,7 +160,8 @@ Tensor Handmade::bytes() const {
           format::KernelT{.description = text("kernel {}", i), .entry = i * sizeof(Trampoline)}));
     }
   }
-  return writer.finish(engine);
+  const Tensor contents = writer.finish(engine);
+  return {contents.elements<char>().begin(), contents.elements<char>().end()};
 }
 
 Handmade affine() {

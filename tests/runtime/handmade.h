@@ -21,6 +21,8 @@ T* buffer(const Call* call, int slot) {
   return static_cast<T*>(call->buffers[slot]);
 }
 
+inline std::span<const std::byte> bytes_of(std::string_view file) { return std::as_bytes(std::span(file)); }
+
 class ProgramWriter {
  public:
   ProgramWriter(format::ProgramT& program, std::vector<format::KernelFunction>& kernels);
@@ -63,8 +65,9 @@ class Handmade {
   ProgramWriter load() { return {*variant().load, kernels_}; }
   ProgramWriter run() { return {*variant().run, kernels_}; }
 
-  Tensor bytes() const;
-  runtime::Engine engine() const { return runtime::Engine::copy_memory(bytes().bytes()); }
+  // The contents of the engine's file.
+  std::string file() const;
+  runtime::Engine engine() const { return runtime::Engine::copy_memory(bytes_of(file())); }
   runtime::Runner runner(int64_t threads = 1) const { return engine().runner({.threads = threads}); }
 
  private:
