@@ -1,0 +1,64 @@
+// castiron._compiler; _compiler.pyi gives its types. Names and paths arrive as bytes.
+#include <nanobind/ndarray.h>
+
+#include <memory>
+
+#include "compiler/compile.h"
+#include "interpreter.h"
+
+namespace castiron::python {
+namespace {
+
+std::string string_at(nb::handle object) { return to_string(nb::cast<nb::bytes>(object)); }
+
+ShapeOverride shape_override(nb::handle name, nb::handle axes) {
+  ShapeOverride result = {.input = string_at(name)};
+  for (const nb::handle axis : axes) {
+    result.shape.push_back(nb::isinstance<nb::bytes>(axis) ? AxisSpec(string_at(axis))
+                                                           : AxisSpec(nb::cast<int64_t>(axis)));
+  }
+  return result;
+}
+
+nb::ndarray<nb::numpy, const uint8_t> compile_model(const nb::bytes& model, bool is_path,
+                                                    const nb::list& targets, const nb::dict& shapes,
+                                                    const nb::dict& typical, int opt_level) {
+  ModelSource source;
+  if (is_path) {
+    source.path = to_string(model);
+  } else {
+    source.bytes = std::as_bytes(std::span(model.c_str(), model.size()));
+  }
+  CompileOptions options = {.targets = {}, .opt_level = opt_level};
+  for (const nb::handle target : targets) options.targets.push_back(string_at(target));
+  for (const auto [name, axes] : shapes) options.shapes.push_back(shape_override(name, axes));
+  for (const auto [name, size] : typical)
+    options.typical.emplace_back(string_at(name), nb::cast<int64_t>(size));
+
+  auto engine = std::make_unique<Tensor>();
+  {
+    WithoutGil unlocked;
+    options.on_progress = [&](const Progress&) { unlocked.handle_signals(); };
+    *engine = compile(source, options);
+  }
+  const std::span<const uint8_t> bytes = engine->elements<uint8_t>();
+  const nb::capsule owner(engine.release(),
+                          [](void* tensor) noexcept { delete static_cast<Tensor*>(tensor); });
+  return {bytes.data(), {bytes.size()}, owner};
+}
+
+void translate(const std::exception_ptr& exception, void* /*payload*/) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const Error& error) {
+    set_error(static_cast<int>(error.kind()), error.message(), error.hint());
+  }
+}
+
+}  // namespace
+}  // namespace castiron::python
+
+NB_MODULE(_compiler, module) {
+  nanobind::register_exception_translator(castiron::python::translate);
+  module.def("compile", castiron::python::compile_model);
+}

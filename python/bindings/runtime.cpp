@@ -1,0 +1,102 @@
+// castiron._runtime; _runtime.pyi gives its types. Names and paths arrive as bytes.
+#include <nanobind/ndarray.h>
+
+#include <memory>
+#include <utility>
+
+#include "array_runner.h"
+
+namespace castiron::python {
+namespace {
+
+using runtime::Engine;
+using Bytes = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+Engine open(const nb::bytes& path) {
+  const std::string name = to_string(path);
+  const WithoutGil unlocked;
+  return Engine::open(name);
+}
+
+Engine borrow(const Bytes& bytes) {
+  const auto owner = std::make_shared<Bytes>(bytes);
+  const WithoutGil unlocked;
+  return Engine::borrow_memory(std::as_bytes(std::span(bytes.data(), bytes.size())), owner);
+}
+
+void save(const Engine& engine, const nb::bytes& path) {
+  const std::string name = to_string(path);
+  const WithoutGil unlocked;
+  engine.save(name);
+}
+
+ArrayRunner make_runner(const Engine& engine, const nb::bytes& device, int64_t threads,
+                        const nb::bytes& variant) {
+  const runtime::RunnerOptions options = {to_string(device), threads, to_string(variant)};
+  const auto create = [&] {
+    const WithoutGil unlocked;
+    return engine.runner(options);
+  };
+  return {engine, create()};
+}
+
+nb::list describe(const std::vector<runtime::TensorSpec>& specs) {
+  nb::list result;
+  for (const runtime::TensorSpec& spec : specs) {
+    nb::list shape;
+    for (const runtime::Axis& axis : spec.shape)
+      shape.append(axis.size < 0 ? to_str(axis.name) : nb::cast(axis.size));
+    result.append(nb::make_tuple(to_str(spec.name), castiron_dtype_name(spec.dtype), shape, spec.optional));
+  }
+  return result;
+}
+
+nb::list variants(const Engine& engine) {
+  nb::list result;
+  for (const runtime::Variant& variant : engine.variants()) {
+    result.append(nb::make_tuple(to_str(variant.name), variant.usable));
+  }
+  return result;
+}
+
+void translate(const std::exception_ptr& exception, void* /*payload*/) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const runtime::Error& error) {
+    set_error(error.status(), error.message(), error.hint());
+  }
+}
+
+void define(nb::module_& module) {
+  import_numpy();
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate);
+  module.attr("version") = castiron_version();
+  module.def("open", open);
+  module.def("borrow", borrow);
+
+  nb::class_<ArrayRunner>(module, "Runner",
+                          "Runs an engine on threads and memory of its own, one call at a time.\n\n"
+                          "`Engine.runner` makes one.")
+      .def("run", &ArrayRunner::run, nb::arg("feeds").none(),
+           "Takes `{input name: array}`, and returns `{output name: array}` in the model's order.\n\n"
+           "The caller owns the results. Other Python threads run meanwhile.")
+      .def_prop_ro(
+          "threads", [](const ArrayRunner& self) { return self.runner().threads(); },
+          "How many threads compute, the caller's included.")
+      .def_prop_ro(
+          "variant", [](const ArrayRunner& self) { return to_str(self.runner().variant()); },
+          "The name of the engine's variant that it runs.");
+
+  nb::class_<Engine>(module, "Engine")
+      .def("save", save)
+      .def("runner", make_runner)
+      .def("inputs", [](const Engine& engine) { return describe(engine.inputs()); })
+      .def("outputs", [](const Engine& engine) { return describe(engine.outputs()); })
+      .def("variants", variants);
+}
+
+}  // namespace
+}  // namespace castiron::python
+
+NB_MODULE(_runtime, module) { castiron::python::define(module); }

@@ -1,0 +1,48 @@
+"""Compiles deep-learning models into engine files, and runs them.
+
+>>> engine = castiron.compile("model.onnx")
+>>> engine.save("model.iron")
+>>> outputs = castiron.load("model.iron").run({"input": array})
+"""
+
+from castiron import _runtime
+from castiron._compile import compile
+from castiron._engine import Engine, TensorSpec, Variant, load
+from castiron._errors import (
+    ArgumentError,
+    DeviceError,
+    EngineError,
+    Error,
+    FileError,
+    InputError,
+    InternalError,
+    ModelError,
+    OutOfMemoryError,
+    UnsupportedError,
+)
+from castiron._runtime import Runner
+
+__version__: str = _runtime.version
+
+__all__ = [
+    "ArgumentError",
+    "DeviceError",
+    "Engine",
+    "EngineError",
+    "Error",
+    "FileError",
+    "InputError",
+    "InternalError",
+    "ModelError",
+    "OutOfMemoryError",
+    "Runner",
+    "TensorSpec",
+    "UnsupportedError",
+    "Variant",
+    "compile",
+    "load",
+]
+
+# Tracebacks, help() and pickles then use the public names.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

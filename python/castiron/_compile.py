@@ -1,0 +1,102 @@
+"""From a model to an engine."""
+
+import importlib.util
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from castiron import _runtime
+from castiron._arguments import BytesLike, StrPath, encoded, encoded_path, refusal, whole_number
+from castiron._engine import Engine
+from castiron._errors import ModelError, UnsupportedError
+
+
+class ModelProto(Protocol):
+    """Stands for onnx.ModelProto, since castiron does not depend on onnx."""
+
+    def SerializeToString(self) -> bytes: ...  # noqa: N802
+
+
+def compile(
+    model: StrPath | BytesLike | ModelProto,
+    target: str | Sequence[str] = "cpu",
+    *,
+    shapes: Mapping[str, Sequence[int | str]] | None = None,
+    typical: Mapping[str, int] | None = None,
+    opt_level: int = 3,
+) -> Engine:
+    """Compiles a model. Other Python threads run meanwhile, and Ctrl-C stops it.
+
+    Args:
+        model: An ONNX file's path, its bytes, or an `onnx.ModelProto`.
+        target: One target or a list: "cpu" (every useful level of this machine's architecture), "native"
+            (this CPU alone), or such as "llvm -mtriple=aarch64-linux-gnu" and "llvm -mcpu=skylake-avx512".
+        shapes: Shapes for inputs, as in `{"input": ("batch", 3, 224, 224)}`. A name leaves an axis free.
+        typical: The sizes of free axes to be fastest at, as in `{"batch": 8}`; never a limit.
+        opt_level: 0 to 3. Every level gives the same results, within rounding.
+    """
+    options = (
+        _targets(target),
+        {name: _shape(label, shape) for name, label, shape in _entries(shapes, "shapes")},
+        {name: whole_number(size, label, 1) for name, label, size in _entries(typical, "typical")},
+        whole_number(opt_level, "`opt_level`", 0, 3),
+    )
+    contents = _contents(model)
+    source = contents
+    if source is None:
+        source = encoded_path(model, "the model", "a path, bytes or an onnx.ModelProto")
+    if importlib.util.find_spec("castiron._compiler") is None:
+        raise UnsupportedError("this castiron was built without its compiler", "load an engine instead")
+    # It holds LLVM, which a process that only runs engines need not load.
+    from castiron import _compiler
+
+    return Engine(_runtime.borrow(_compiler.compile(source, contents is None, *options)))
+
+
+def _contents(model: object) -> bytes | None:
+    """The bytes of a model that is in memory."""
+    if isinstance(model, BytesLike):
+        return bytes(model)
+    onnx = sys.modules.get("onnx")
+    if onnx is None or not isinstance(model, onnx.ModelProto):
+        return None
+    try:
+        return bytes(model.SerializeToString())
+    except Exception as error:  # Each version of protobuf has its own type for a message above 2 GB.
+        raise ModelError(
+            f"the onnx.ModelProto cannot be serialised: {error}",
+            "if it is above 2 GB, give the path from onnx.save(model, path, save_as_external_data=True)",
+        ) from error
+
+
+def _targets(target: object) -> list[bytes]:
+    targets = [target] if isinstance(target, str) else target
+    if not isinstance(targets, list | tuple) or not targets:
+        raise refusal("`target`", "a string or a list of one or more", target)
+    return [encoded(each, "a target") for each in targets]
+
+
+def _entries(mapping: object, option: str) -> Iterable[tuple[bytes, str, object]]:
+    """Each key, what messages call its entry, and its value."""
+    if mapping is None:
+        return
+    if not isinstance(mapping, Mapping):
+        raise refusal(f"`{option}`", "a mapping with names as its keys", mapping)
+    for name, value in mapping.items():
+        yield encoded(name, f"a key of `{option}`"), f"{option}[{name!r}]", value
+
+
+def _shape(label: str, shape: object) -> list[int | bytes]:
+    axes = shape.tolist() if isinstance(shape, np.ndarray) else shape
+    if not isinstance(axes, Sequence) or isinstance(axes, str | BytesLike):
+        raise refusal(label, "a sequence of sizes and names", shape, 'write it as ("batch", 3, 224, 224)')
+    return [
+        encoded(axis, label)
+        if isinstance(axis, str)
+        else whole_number(
+            axis, f"axis {i} of {label}", 0, hint='to leave an axis free, name it, as in "batch"'
+        )
+        for i, axis in enumerate(axes)
+    ]

@@ -1,0 +1,122 @@
+"""Engines: compiled models, ready to run or to save."""
+
+import os
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from castiron import _runtime
+from castiron._arguments import BytesLike, StrPath, encoded, encoded_path, whole_number
+from castiron._arrays import numpy_dtype
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or output, as the model declares it."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str, ...]
+    """A free axis is given by its name, or by a formula over the inputs' free axes."""
+    optional: bool = False
+    """Whether the input may be left out."""
+
+
+@dataclass(frozen=True)
+class Variant:
+    """An engine's code for one kind of CPU."""
+
+    name: str
+    usable: bool
+    """Whether this machine can run it."""
+
+
+class Engine:
+    """A compiled model, from `compile` or `load`. It never changes, and threads may share it."""
+
+    def __init__(self, native: _runtime.Engine) -> None:
+        self._native = native
+        self._default_runner: _runtime.Runner | None = None
+        self._turn = threading.Lock()
+        _engines.add(self)
+
+    @property
+    def inputs(self) -> list[TensorSpec]:
+        """The inputs, in the model's order."""
+        return [_spec(*fields) for fields in self._native.inputs()]
+
+    @property
+    def outputs(self) -> list[TensorSpec]:
+        """The outputs, in the model's order."""
+        return [_spec(*fields) for fields in self._native.outputs()]
+
+    @property
+    def variants(self) -> list[Variant]:
+        """The variants, best first."""
+        return [Variant(*fields) for fields in self._native.variants()]
+
+    def save(self, path: StrPath) -> None:
+        """Writes the engine file in one step; a failure leaves what was at `path`."""
+        self._native.save(encoded_path(path, "`path`"))
+
+    def runner(
+        self, device: str = "auto", threads: int | None = None, *, variant: str | None = None
+    ) -> _runtime.Runner:
+        """Makes a runner. The first one packs the weights, which later ones share.
+
+        Args:
+            device: "auto" or "cpu".
+            threads: How many threads compute, the caller's included. The default is the number of physical
+                cores that the affinity mask and the cgroup quota allow.
+            variant: The name of one of `variants`. The default is the best that this machine can run.
+        """
+        return self._native.runner(
+            encoded(device, "`device`"),
+            0 if threads is None else whole_number(threads, "`threads`", 1, hint="None uses each core"),
+            b"" if variant is None else encoded(variant, "`variant`"),
+        )
+
+    def run(self, feeds: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
+        """`Runner.run` on a default runner, at which calls from several threads take turns."""
+        with self._turn:
+            if self._default_runner is None:
+                self._default_runner = self.runner()
+            return self._default_runner.run(feeds)
+
+    def __repr__(self) -> str:
+        return f"<castiron.Engine ({_signature(self.inputs)}) -> ({_signature(self.outputs)})>"
+
+
+def load(source: StrPath | BytesLike) -> Engine:
+    """Opens an engine file, or its bytes, and checks all of it.
+
+    An engine holds native code: trust it as you would a shared library.
+    """
+    if isinstance(source, BytesLike):
+        return Engine(_runtime.borrow(np.frombuffer(bytes(source), np.uint8)))
+    return Engine(_runtime.open(encoded_path(source, "the engine", "a path or bytes")))
+
+
+def _spec(name: str, dtype: str, shape: Sequence[int | str], optional: bool) -> TensorSpec:
+    return TensorSpec(name, numpy_dtype(dtype), tuple(shape), optional)
+
+
+def _signature(specs: Sequence[TensorSpec]) -> str:
+    return ", ".join(f"{spec.name}: {spec.dtype}[{', '.join(map(str, spec.shape))}]" for spec in specs)
+
+
+def _forget_lost_calls() -> None:
+    """A call that another thread was making during a fork never ends in the child."""
+    for engine in _engines:
+        if engine._turn.locked():
+            engine._turn = threading.Lock()
+            engine._default_runner = None
+
+
+_engines: weakref.WeakSet[Engine] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_forget_lost_calls)

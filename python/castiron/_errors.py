@@ -1,0 +1,69 @@
+"""castiron's exceptions."""
+
+
+class Error(Exception):
+    """The base of everything that castiron raises."""
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message, hint)
+        self.message = message
+        """What happened."""
+        self.hint = hint
+        """What to do next; empty if there is nothing to add."""
+
+    def __str__(self) -> str:
+        return f"{self.message}\n  hint: {self.hint}" if self.hint else self.message
+
+
+class ArgumentError(Error):
+    """An option is wrong, or a runner is in use by another call."""
+
+
+class ModelError(Error):
+    """The model is damaged, or contradicts itself."""
+
+
+class UnsupportedError(Error):
+    """The model is valid, but castiron cannot compile it."""
+
+
+class InputError(Error):
+    """An array does not fit the model."""
+
+
+class EngineError(Error):
+    """The engine is damaged, or from a later format."""
+
+
+class DeviceError(Error):
+    """No variant of the engine runs on this machine."""
+
+
+class FileError(Error):
+    """A file cannot be read or written."""
+
+
+class OutOfMemoryError(Error):
+    """The system refused memory or a thread."""
+
+
+class InternalError(Error):
+    """A bug in castiron."""
+
+
+# The numbers are castiron_status's, in castiron/runtime.h.
+_BY_STATUS: dict[int, type[Error]] = {
+    1: ArgumentError,
+    2: ModelError,
+    3: UnsupportedError,
+    4: InputError,
+    5: EngineError,
+    6: DeviceError,
+    7: FileError,
+    8: OutOfMemoryError,
+    10: InternalError,
+}
+
+
+def from_status(status: int, message: str, hint: str) -> Error:
+    return _BY_STATUS.get(status, Error)(message, hint)
