@@ -215,6 +215,31 @@ TEST(FreeAxes, ExportedShapeArithmeticFolds) {
   EXPECT_TRUE(graph.checks.empty());
 }
 
+// Zeros of the shape that `nodes` compute, as the floats "z", from the floats "n" of the input's shape.
+std::string sized_through_floats(const std::string& nodes, double constant) {
+  return model(node("Shape", {"x"}, {"shape"}) + node("Cast", {"shape"}, {"n"}, int_attribute("to", 1)) +
+               nodes + node("Cast", {"z"}, {"size"}, int_attribute("to", 7)) +
+               node("ConstantOfShape", {"size"}, {"y"}) + initializer("c", floats({}, {constant})) +
+               input("x", {"length"}, DType::Bool) + output("y"));
+}
+
+TEST(FreeAxes, FloatArithmeticFoldsWhereItIsExact) {
+  const auto size = [](const std::string& bytes, int64_t length) {
+    return run(in_memory(bytes), {{"x", Tensor(DType::Bool, {length})}}).size();
+  };
+  const std::string third = node("Div", {"n", "c"}, {"q"});
+  const std::string rounded_up = sized_through_floats(third + node("Ceil", {"q"}, {"z"}), 3);
+  const std::string scaled = node("Mul", {"n", "c"}, {"z"});
+  for (int64_t length = 0; length < 8; ++length) {
+    EXPECT_EQ(size(rounded_up, length), (length + 2) / 3);
+    EXPECT_EQ(size(sized_through_floats(scaled, 1.5), length), 3 * length / 2);
+  }
+  EXPECT_THAT(error_of([&] { size(rounded_up, (1 << 24) + 1); }), HasSubstr("cannot hold 16777217 exactly"));
+  EXPECT_THAT(import_error(sized_through_floats(scaled, 0.7)), HasSubstr("needs its shape at compile time"));
+  EXPECT_THAT(import_error(sized_through_floats(third + node("Mul", {"q", "c"}, {"z"}), 41)),
+              HasSubstr("needs its shape at compile time"));
+}
+
 TEST(FreeAxes, CannotChangeARank) {
   const std::string bytes = model(node("Squeeze", {"x"}, {"y"}) + input("x", {"batch", 1}) + output("y"));
   EXPECT_THAT(run(in_memory(bytes), {{"x", floats({2, 1}, {1, 2})}}).shape(), ElementsAre(2));

@@ -28,6 +28,7 @@ castiron_component(
           onnx/wire.cpp
           ops/einsum.cpp
           ops/expr.cpp
+          ops/float_sizes.cpp
           ops/indexing.cpp
           ops/maths.cpp
           ops/products.cpp

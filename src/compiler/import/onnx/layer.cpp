@@ -6,6 +6,7 @@
 #include "compiler/import/input_shapes.h"
 #include "compiler/import/onnx/element_types.h"
 #include "compiler/import/onnx/tensor_data.h"
+#include "compiler/import/ops/float_sizes.h"
 #include "compiler/import/ops/views.h"
 
 namespace castiron::onnx {
@@ -75,13 +76,14 @@ Shape Layer::sizes_input(size_t position, std::string_view role) {
                        shape_text(value.shape())));
   }
   if (value.shape() == Shape{0}) return {};
-  std::optional<Shape> sizes = graph::known_sizes(value);
+  std::optional<Shape> sizes = ops::sizes_through_floats(value);
   if (!sizes) throw needed_at_compile_time(role);
   return std::move(*sizes);
 }
 
 Dim Layer::size_input(size_t position, std::string_view role) {
-  const std::optional<Shape> size = graph::known_sizes(scalar_input(position, role).cast(DType::Int64));
+  const std::optional<Shape> size =
+      ops::sizes_through_floats(scalar_input(position, role).cast(DType::Int64));
   if (!size) throw needed_at_compile_time(role);
   return size->front();
 }
