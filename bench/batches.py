@@ -9,7 +9,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import castiron
-
 from bench import report, turns
 from bench.engines import open_castiron, open_onnxruntime, require_match
 from bench.models import image_size, seeded_model

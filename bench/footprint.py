@@ -112,7 +112,7 @@ def main() -> None:
         rows = [asdict(figure) for figure in figures]
         print(json.dumps({"setting": setting, "results": rows, "runtime_needs": needs}, indent=2))
         return
-    table = report.table(["Figure", "Value"], ([f.name, f"{f.value:.4g} {f.unit}"] for f in figures))
+    table = report.table(["Figure", "Value"], ([f.name, f"{f.value:#.4g} {f.unit}"] for f in figures))
     print(report.setting_text(setting), table, f"The runtime library needs {', '.join(needs)}.", sep="\n\n")
 
 

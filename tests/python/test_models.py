@@ -1,10 +1,10 @@
 """Whole networks against ONNX Runtime: small ones by default, and at full size with --full-size."""
 
-import castiron
 import numpy as np
 import pytest
 from PIL import Image
 
+import castiron
 from bench import pretrained
 from bench.engines import TOLERANCE, open_onnxruntime, relative_error
 from bench.models import seeded_model

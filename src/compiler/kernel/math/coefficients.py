@@ -42,7 +42,10 @@ def minimax(fit: Fit, terms: int) -> tuple[list[Real], Real]:
     while True:
         rows = [[grid[i] ** p for p in range(terms)] + [(-1) ** k / weights[i]] for k, i in enumerate(nodes)]
         *coefficients, level = mp.lu_solve(rows, [targets[i] for i in nodes])
-        errors = [w * (mp.polyval(coefficients[::-1], x) - t) for x, t, w in zip(grid, targets, weights)]
+        errors = [
+            w * (mp.polyval(coefficients[::-1], x) - t)
+            for x, t, w in zip(grid, targets, weights, strict=True)
+        ]
         sizes = [abs(error) for error in errors]
         if max(sizes) < 1.001 * abs(level):
             return coefficients, max(sizes)
