@@ -31,6 +31,8 @@ struct KernelCall {
   int64_t prefetch_bytes;
   // For kernels that run one task on each worker at once. Null in every other launch.
   void* barrier;
+  // Counts from 0 in a launch that has rounds. All tasks of one round end before the next begins.
+  int64_t round;
 };
 
 #ifdef __x86_64__

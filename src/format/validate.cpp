@@ -104,6 +104,7 @@ class ProgramChecker {
       case Space::Weight:
         require(loads_, "a run program reads a plain weight");
         return require_index("weight", buffer.index(), engine_.weights()->size());
+      case Space::Pool: return require_index("block", buffer.index(), program_.pool_blocks());
       case Space::Arena:
       case Space::Packed: return;
     }

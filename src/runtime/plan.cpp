@@ -83,6 +83,7 @@ class Planner {
       case Arena: return plan_.arena_bytes;
       case Weight: return engine.weights()->Get(index)->data()->size();
       case Packed: return variant_.packed_bytes();
+      case Pool: break;
     }
     return 0;
   }
