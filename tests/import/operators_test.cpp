@@ -86,7 +86,7 @@ TEST(Refusals, ABadNodeIsExplained) {
   EXPECT_THAT(refusal({"Softmax", {x}, int_attribute("axis", int64_t{1} << 32)}),
               HasSubstr("axis 4294967296 is out of range for shape [1, 1, 2]"));
   EXPECT_THAT(refusal({"Conv", {x, x}, ints_attribute("strides", {0})}),
-              HasSubstr("its strides must be 1 values from 1 to 2147483647, not [0]"));
+              HasSubstr("its strides must have length 1 and lie from 1 to 2147483647, not [0]"));
   EXPECT_THAT(refusal({"Conv", {x, x}, ints_attribute("kernel_shape", {1})}),
               HasSubstr("its kernel_shape is [1], but its weights have shape [1, 1, 2]"));
   EXPECT_THAT(refusal({"Conv", {x, x, vector({1, 2})}}), HasSubstr("its bias has 2 elements for 1 channels"));
@@ -136,6 +136,12 @@ TEST(Windows, SamePaddingAllowsForDilation) {
   EXPECT_THAT(values({"Conv", {row({1, 2, 3, 4}), row({10, 1})}, window}), ElementsAre(2, 3, 14, 20));
   EXPECT_THAT(values({"MaxPool", {row({4, 3, 2, 1})}, window + ints_attribute("kernel_shape", {2})}),
               ElementsAre(3, 2, 4, 3));
+}
+
+TEST(Windows, AHugeOneIsNotEvaluatedOnImport) {
+  const std::string window =
+      ints_attribute("kernel_shape", {1 << 30, 1 << 30}) + string_attribute("auto_pad", "SAME_UPPER");
+  EXPECT_EQ(refusal({"AveragePool", {floats({1, 1, 1, 1}, {1})}, window}), "no error");
 }
 
 TEST(Windows, ATransposedConvolutionSpreadsEachInput) {

@@ -21,6 +21,15 @@ bool has_fixed_attributes(const Op& op) {
   return !is_any_of<Input, Sizes>(op);
 }
 
+// Padding lets a small tensor have a window of any size, and evaluating it takes a step for each tap.
+bool has_huge_window(const Op& op) {
+  const auto* reduce = std::get_if<WindowReduce>(&op);
+  if (reduce == nullptr) return false;
+  double taps = 1;
+  for (const WindowAxis& axis : reduce->window) taps *= static_cast<double>(axis.size);
+  return taps > kSmallTensor;
+}
+
 }  // namespace
 
 bool Constant::operator==(const Constant& other) const {
@@ -31,7 +40,8 @@ bool Constant::operator==(const Constant& other) const {
 }
 
 bool is_foldable(const Node& node) {
-  return constant_shape(node.results.front().shape) && has_fixed_attributes(node.op);
+  return constant_shape(node.results.front().shape) && has_fixed_attributes(node.op) &&
+         !has_huge_window(node.op);
 }
 
 const Tensor* stored_constant(Value value) {

@@ -38,9 +38,9 @@ Integers axis_values(Layer& layer, std::string_view name, size_t count, int64_t 
   Integers values = layer.integers_or(name, {});
   if (values.empty()) values.assign(count, least);
   if (values.size() != count || std::ranges::min(values) < least || std::ranges::max(values) > kMost) {
-    throw layer.invalid(text("for an input of shape {}, its {} must be {} values from {} to {}, not {}",
-                             shape_text(layer.input(0).shape()), name, count, least, kMost,
-                             list_text(values)));
+    throw layer.invalid(
+        text("for an input of shape {}, its {} must have length {} and lie from {} to {}, not {}",
+             shape_text(layer.input(0).shape()), name, count, least, kMost, list_text(values)));
   }
   return values;
 }
