@@ -7,7 +7,7 @@ make test           run the C++ and Python tests
 make test-models    check full-size networks against ONNX Runtime; PHOTOS=FOLDER gives the photos to label
 make test-install   check that `pip install .` gives a working module and CLI
 make test-gcc       check that GCC builds it too
-make bench          measure speed against ONNX Runtime and OpenVINO, then batches, sizes and start-up
+make bench          measure speed against ONNX Runtime and OpenVINO, then free axes, sizes and start-up
 make lint           run clang-format, ruff, mypy and clang-tidy; TIDY=PATH limits the last to a file or folder
 make format         format the C, C++ and Python sources
 make clean          remove build/; the caches in $(CASTIRON_CACHE) stay
@@ -81,7 +81,9 @@ bench: export PYTHONPATH := $(CURDIR)/build/release/python
 bench: build
 	$(call install,,models peers)
 	$(PYTHON) -m bench.speed
-	$(PYTHON) -m bench.batches
+	$(PYTHON) -m bench.free_axes --models resnet50 --batches 1 3 10
+	$(PYTHON) -m bench.free_axes
+	$(PYTHON) -m bench.new_lengths
 	$(PYTHON) -m bench.footprint --build build/release
 
 lint:

@@ -7,29 +7,42 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bench.layers import Array
-from bench.networks import INPUT, OUTPUT
+from bench.models import Feeds
 
 TOLERANCE = 1e-4
 
-Run = Callable[[Array], Array]
+Outputs = Iterable[NDArray[Any]]  # in the model's order
+Run = Callable[[Feeds], Outputs]
 Opener = Callable[[Path, int], Run]
 
 
-def relative_error(actual: Array, expected: Array) -> float:
-    """The L2 norm of the difference over that of `expected`; infinite if the shapes differ."""
-    if actual.shape != expected.shape:
-        return float("inf")
+def _error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
+    if actual.shape != expected.shape or actual.dtype != expected.dtype:
+        return np.inf
+    if np.array_equal(actual, expected):
+        return 0.0
+    if expected.dtype.kind != "f" or not expected.any():
+        return np.inf
     exact = expected.astype(np.float64)
     return float(np.linalg.norm(actual - exact) / np.linalg.norm(exact))
 
 
-def require_match(actual: Array, expected: Array, source: str) -> None:
+def relative_error(actual: Outputs, expected: Outputs) -> float:
+    """The L2 norm of the difference over that of `expected`, for the worst output.
+
+    It is infinite if shapes, element types or integers differ.
+    """
+    return float(np.max([_error(*pair) for pair in zip(actual, expected, strict=True)]))
+
+
+def require_match(actual: Outputs, expected: Outputs, source: str) -> None:
     """Ends the benchmark unless `actual` is ONNX Runtime's result, `expected`, within the tolerance."""
     error = relative_error(actual, expected)
     if not error <= TOLERANCE:
@@ -42,7 +55,7 @@ def open_castiron(path: Path, threads: int) -> Run:
 
     engine = castiron.load(path) if path.suffix == ".iron" else castiron.compile(path, target="native")
     runner = engine.runner(threads=threads)
-    return lambda images: runner.run({INPUT: images})[OUTPUT]
+    return lambda feeds: runner.run(feeds).values()
 
 
 def open_onnxruntime(path: Path, threads: int) -> Run:
@@ -55,7 +68,7 @@ def open_onnxruntime(path: Path, threads: int) -> Run:
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
     session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    return lambda images: session.run(None, {INPUT: images})[0]
+    return lambda feeds: session.run(None, feeds)
 
 
 def open_openvino(path: Path, threads: int) -> Run:
@@ -71,7 +84,7 @@ def open_openvino(path: Path, threads: int) -> Run:
         "ENABLE_HYPER_THREADING": True,
     }
     request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
-    return lambda images: request.infer({INPUT: images}, share_inputs=True, share_outputs=True)[0]
+    return lambda feeds: request.infer(feeds, share_inputs=True, share_outputs=True).values()
 
 
 # By the names of their Python distributions.

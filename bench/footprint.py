@@ -18,8 +18,8 @@ import numpy as np
 from bench import report
 from bench.engines import open_onnxruntime, require_match
 from bench.layers import Array
-from bench.models import image_size, seeded_model
-from bench.networks import NETWORKS, random_images
+from bench.models import MODELS, image_size
+from bench.networks import INPUT, NETWORKS
 
 _BENCH = Path(__file__).resolve().parent
 _MEGABYTE = 1e6
@@ -66,7 +66,7 @@ def start_up_figures(build: Path, engine: Path, images: Array, expected: Array, 
     runs = []
     for _ in range(rounds):
         runs.append(json.loads(subprocess.check_output([program, engine, given, result])))
-        require_match(np.fromfile(result, np.float32), expected.ravel(), "the C program")
+        require_match([np.fromfile(result, np.float32)], [expected.ravel()], "the C program")
     median = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
     return [
         Figure("C program: from opening the engine to the first result", median["seconds"], "s"),
@@ -88,16 +88,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.footprint", description=__doc__)
     parser.add_argument("--build", type=Path, default="build/release", help="the folder with bin/ and lib/")
     parser.add_argument("--model", choices=NETWORKS, default="resnet50")
-    parser.add_argument("--size", type=image_size, default="224", help="224, or HEIGHTxWIDTH")
+    parser.add_argument("--size", type=image_size, help="224, or HEIGHTxWIDTH")
     parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of this many")
     parser.add_argument("--json", action="store_true", help="print JSON in place of Markdown")
     options = parser.parse_args()
 
     build = options.build.resolve()
     library = build / "lib/libcastiron_runtime.so"
-    model = seeded_model(options.model, 1, options.size)
-    images = random_images(1, options.size)
-    expected = open_onnxruntime(model, 1)(images)
+    network = MODELS[options.model].resized(size=options.size)
+    model, images = network.file(), network.feeds()[INPUT]
+    (expected,) = open_onnxruntime(model, 1)({INPUT: images})
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         figures = [
@@ -106,7 +106,7 @@ def main() -> None:
             *start_up_figures(build, folder / "native.iron", images, expected, options.rounds),
             stripped_size(library, folder),
         ]
-    setting = report.setting() | {"model": options.model, "size": "x".join(map(str, options.size))}
+    setting = report.setting() | {"model": options.model, "input": network.input_text()}
     needs = needed_libraries(library)
     if options.json:
         rows = [asdict(figure) for figure in figures]

@@ -3,44 +3,135 @@
 from __future__ import annotations
 
 import argparse
-import hashlib
-import os
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-import onnx
+import numpy as np
+from numpy.typing import NDArray
 
-from bench import layers, networks
+from bench import encoders, layers, networks, recurrent, trace
+from bench.cache import cached_model
 
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("CASTIRON_CACHE") or Path.home() / ".cache" / "castiron")
-
-
-def cached(path: Path, make: Callable[[], bytes]) -> Path:
-    """Makes the file if it is missing. An interrupted run leaves no partial one for the next to trust."""
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
-        try:
-            partial.write_bytes(make())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    return path
+Feeds = Mapping[str, NDArray[Any]]
 
 
-def cached_model(name: str, build: Callable[[], onnx.ModelProto]) -> Path:
-    """The path of the ONNX file, which is made again whenever the networks' definitions change."""
-    definitions = b"".join(Path(str(module.__file__)).read_bytes() for module in (layers, networks))
-    folder = cache_folder() / "models" / hashlib.sha256(definitions).hexdigest()[:8]
-    return cached(folder / f"{name}.onnx", lambda: build().SerializeToString())
+@dataclass(frozen=True, kw_only=True)
+class Model(ABC):
+    """A seeded network at given sizes. Its weights are the same at any batch and length."""
+
+    name: str
+    batch: int = 1
+    length: int | None = None  # if it takes sequences
+    size: tuple[int, int] | None = None  # if it takes images
+
+    @abstractmethod
+    def file(self, free: bool = False) -> Path:
+        """The ONNX file: for these sizes alone, or with the batch and the length free."""
+
+    @abstractmethod
+    def feeds(self, seed: int = 1) -> Feeds: ...
+
+    def resized(
+        self, batch: int | None = None, length: int | None = None, size: tuple[int, int] | None = None
+    ) -> Model:
+        """Ignores the sizes that this network does not have."""
+        return replace(
+            self,
+            batch=batch or self.batch,
+            length=self.length and (length or self.length),
+            size=self.size and (size or self.size),
+        )
+
+    def input_text(self) -> str:
+        """The shape of the first input, as in 1x3x224x224."""
+        return "x".join(map(str, next(iter(self.feeds().values())).shape))
 
 
-def seeded_model(network: str, batch: int | str = 1, size: tuple[int, int] = (224, 224)) -> Path:
-    return cached_model(
-        f"{network}-{batch}x3x{size[0]}x{size[1]}", lambda: networks.build(network, batch, size)
+@dataclass(frozen=True, kw_only=True)
+class _ImageModel(Model):
+    size: tuple[int, int] = (224, 224)
+
+    def feeds(self, seed: int = 1) -> Feeds:
+        return {networks.INPUT: networks.random_images(self.batch, self.size, seed)}
+
+    def _axes(self, free: bool) -> tuple[str, trace.Size]:
+        """The file's name, and its batch."""
+        batch = "batch" if free else self.batch
+        return f"{self.name}-{batch}x3x{self.size[0]}x{self.size[1]}", batch
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SequenceModel(Model):
+    length: int
+
+    def _axes(self, free: bool) -> tuple[str, trace.Size, trace.Size]:
+        """The file's name, its batch and its length."""
+        batch, length = ("batch", "length") if free else (self.batch, self.length)
+        return f"{self.name}-{batch}x{length}", batch, length
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convolutional(_ImageModel):
+    def file(self, free: bool = False) -> Path:
+        name, batch = self._axes(free)
+        return cached_model(name, (layers, networks), lambda: networks.build(self.name, batch, self.size))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Vit(_ImageModel):
+    encoder: encoders.Encoder = field(default_factory=encoders.Encoder)
+
+    def file(self, free: bool = False) -> Path:
+        name, batch = self._axes(free)
+        return cached_model(name, (trace, encoders), lambda: encoders.vit(self.encoder, batch, self.size))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bert(_SequenceModel):
+    encoder: encoders.Encoder = field(default_factory=encoders.Encoder)
+
+    def file(self, free: bool = False) -> Path:
+        name, *axes = self._axes(free)
+        return cached_model(name, (trace, encoders), lambda: encoders.bert(self.encoder, *axes))
+
+    def feeds(self, seed: int = 1) -> Feeds:
+        """Each row is two sentences, then padding for up to a quarter of the length."""
+        rng = np.random.default_rng(seed)
+        used = rng.integers(self.length - self.length // 4, self.length, (self.batch, 1), endpoint=True)
+        mask = (np.arange(self.length) < used).astype(np.int64)
+        return {
+            "input_ids": rng.integers(1, encoders.VOCABULARY, mask.shape) * mask,
+            "attention_mask": mask,
+            "token_type_ids": (np.arange(self.length) >= used // 2) * mask,
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lstm(_SequenceModel):
+    stack: recurrent.Stack
+
+    def file(self, free: bool = False) -> Path:
+        name, *axes = self._axes(free)
+        return cached_model(name, (trace, recurrent), lambda: recurrent.lstm(self.stack, *axes))
+
+    def feeds(self, seed: int = 1) -> Feeds:
+        shape = (self.batch, self.length, self.stack.features)
+        return {"input": np.random.default_rng(seed).standard_normal(shape, np.float32)}
+
+
+MODELS: Mapping[str, Model] = {
+    model.name: model
+    for model in (
+        *(Convolutional(name=name) for name in networks.NETWORKS),
+        Bert(name="bert", length=128),
+        Vit(name="vit"),
+        Lstm(name="lstm_tiny", batch=10, length=1, stack=recurrent.TINY),
+        Lstm(name="lstm_wide", length=100, stack=recurrent.WIDE),
     )
+}
 
 
 def image_size(text: str) -> tuple[int, int]:
@@ -49,15 +140,21 @@ def image_size(text: str) -> tuple[int, int]:
     return int(height), int(width or height)
 
 
+def add_size_options(parser: argparse.ArgumentParser) -> None:
+    """Adds --length and --size. Without them, each model has its usual sizes."""
+    parser.add_argument("--length", type=int, help="of sequences")
+    parser.add_argument("--size", type=image_size, help="of images: 224, or HEIGHTxWIDTH")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.models", description=__doc__)
-    parser.add_argument("networks", nargs="+", choices=networks.NETWORKS)
-    parser.add_argument("--batch", default="1", help="a size, or a name to leave the axis free")
-    parser.add_argument("--size", type=image_size, default="224", help="224, or HEIGHTxWIDTH")
+    parser.add_argument("models", nargs="+", choices=MODELS)
+    parser.add_argument("--free", action="store_true", help="leave the batch and the length free")
+    parser.add_argument("--batch", type=int)
+    add_size_options(parser)
     options = parser.parse_args()
-    batch = int(options.batch) if options.batch.isdigit() else options.batch
-    for network in options.networks:
-        print(seeded_model(network, batch, options.size))
+    for name in options.models:
+        print(MODELS[name].resized(options.batch, options.length, options.size).file(options.free))
 
 
 if __name__ == "__main__":

@@ -9,8 +9,8 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from bench import networks
-from bench.models import cache_folder, cached, cached_model
+from bench import layers, networks
+from bench.cache import cache_folder, cached, cached_model
 
 NAME = "timm/resnet18.a1_in1k"
 # As its model card prepares photos.
@@ -43,6 +43,7 @@ def resnet18() -> Path:
 
     return cached_model(
         "resnet18-pretrained",
+        (layers, networks),
         lambda: networks.build("resnet18", trained=load_file(_from_hub(NAME, "model.safetensors"))),
     )
 

@@ -33,5 +33,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
+def milliseconds(ms: float) -> str:
+    """At least three digits, for calls of microseconds too."""
+    return f"{ms:.2f}" if ms >= 1 else f"{ms:#.3g}"
+
+
 def announce(step: str) -> None:
     print(f"{step}...", file=sys.stderr, flush=True)

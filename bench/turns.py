@@ -15,13 +15,15 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.engines import Opener, Run
-from bench.layers import Array
+from bench.engines import Opener, Outputs, Run
+from bench.models import Feeds
 
 # Long enough for the last engine's idle threads to stop spinning.
 _PAUSE_SECONDS = 0.4
 _WARM_UP_RUNS = 2
-_FEWEST_RUNS = 5
+_FEWEST_SAMPLES = 5
+# Shorter calls are timed in groups that last this long, so that reading the clock does not count.
+_SAMPLE_SECONDS = 0.002
 
 _run: Run  # in a worker process, its one engine
 
@@ -35,7 +37,7 @@ class Schedule:
 @dataclass(frozen=True)
 class Timing:
     round_ms: list[float]  # each round's median
-    output: Array  # of the last timed run
+    outputs: Outputs  # of the last timed run
 
     @property
     def ms(self) -> float:
@@ -54,20 +56,29 @@ def _open(opener: Opener, path: Path, threads: int) -> None:
     _run = opener(path, threads)
 
 
-def _take_turn(images: Array, seconds: float) -> tuple[float, Array]:
-    for _ in range(_WARM_UP_RUNS):
-        output = _run(images)
+def seconds_per_call(run: Run, feeds: Feeds, calls: int = 1) -> tuple[float, Outputs]:
+    """The mean of that many calls, and the last one's outputs."""
+    start = time.perf_counter()
+    for _ in range(calls):
+        outputs = run(feeds)
+    return (time.perf_counter() - start) / calls, outputs
+
+
+def _take_turn(feeds: Feeds, seconds: float) -> tuple[float, Outputs]:
+    seconds_per_call(_run, feeds, _WARM_UP_RUNS)
+    calls = 1
+    while calls * seconds_per_call(_run, feeds, calls)[0] < _SAMPLE_SECONDS:
+        calls *= 2
     times: list[float] = []
     deadline = time.perf_counter() + seconds
-    while len(times) < _FEWEST_RUNS or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        output = _run(images)
-        times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times), output
+    while len(times) < _FEWEST_SAMPLES or time.perf_counter() < deadline:
+        sample, outputs = seconds_per_call(_run, feeds, calls)
+        times.append(sample)
+    return 1000 * statistics.median(times), list(outputs)
 
 
 def take_turns(
-    engines: Mapping[str, tuple[Opener, Path]], images: Array, threads: int, schedule: Schedule
+    engines: Mapping[str, tuple[Opener, Path]], feeds: Feeds, threads: int, schedule: Schedule
 ) -> dict[str, Timing]:
     names = list(engines)
     times: dict[str, list[float]] = {name: [] for name in names}
@@ -81,6 +92,6 @@ def take_turns(
             first = number % len(names)
             for name in names[first:] + names[:first]:
                 time.sleep(_PAUSE_SECONDS)
-                ms, outputs[name] = workers[name].submit(_take_turn, images, schedule.turn_seconds).result()
+                ms, outputs[name] = workers[name].submit(_take_turn, feeds, schedule.turn_seconds).result()
                 times[name].append(ms)
     return {name: Timing(times[name], outputs[name]) for name in names}

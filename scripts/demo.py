@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from bench import pretrained
-from bench.models import seeded_model
+from bench.models import MODELS
 
 
 def say(words: str) -> None:
@@ -34,7 +34,7 @@ def choose_model() -> tuple[str, list[str]]:
         model = link(pretrained.resnet18(), "resnet18.onnx")
     except pretrained.UnavailableError as error:
         say(f"{error}\nRandom weights take its place: the speed is real, but the classes mean nothing.")
-        return link(seeded_model("resnet18"), "resnet18-random.onnx"), []
+        return link(MODELS["resnet18"].file(), "resnet18-random.onnx"), []
     try:
         return model, ["--labels", link(pretrained.labels(), "labels.json"), *pretrained.PHOTO_FLAGS]
     except pretrained.UnavailableError as error:

@@ -7,47 +7,49 @@ from PIL import Image
 import castiron
 from bench import pretrained
 from bench.engines import TOLERANCE, open_onnxruntime, relative_error
-from bench.models import seeded_model
-from bench.networks import INPUT, NETWORKS, OUTPUT, random_images
+from bench.models import MODELS
+from bench.networks import INPUT, NETWORKS, OUTPUT
 
 # Odd at every stride, and not square.
 SMALL = (49, 65)
 FULL = (224, 224)
 
 
-def error_of(runner, model, images):
-    return relative_error(runner.run({INPUT: images})[OUTPUT], open_onnxruntime(model, 1)(images))
+def error_of(runner, file, feeds):
+    return relative_error(runner.run(feeds).values(), open_onnxruntime(file, 1)(feeds))
 
 
 @pytest.mark.parametrize("level", range(4))
 @pytest.mark.parametrize("network", ["resnet18", "mobilenet_v2"])
 def test_every_level_matches(network, level):
-    model = seeded_model(network, 1, SMALL)
-    engine = castiron.compile(model, target="native", opt_level=level)
-    assert error_of(engine, model, random_images(1, SMALL)) <= TOLERANCE
+    model = MODELS[network].resized(size=SMALL)
+    engine = castiron.compile(model.file(), target="native", opt_level=level)
+    assert error_of(engine, model.file(), model.feeds()) <= TOLERANCE
 
 
 @pytest.mark.parametrize("network", ["resnet18", "resnet50", "mobilenet_v2"])
 def test_one_engine_serves_every_batch(network):
-    model = seeded_model(network, "batch", SMALL)
-    runner = castiron.compile(model, target="native").runner(threads=2)
+    model = MODELS[network].resized(size=SMALL)
+    file = model.file(free=True)
+    runner = castiron.compile(file, target="native").runner(threads=2)
     for batch in (3, 1, 10, 3):
-        assert error_of(runner, model, random_images(batch, SMALL, seed=batch)) <= TOLERANCE, batch
+        assert error_of(runner, file, model.resized(batch).feeds(seed=batch)) <= TOLERANCE, batch
 
 
 def test_runs_repeat_to_the_bit():
-    runner = castiron.compile(seeded_model("resnet18", 1, SMALL), target="native").runner(threads=2)
-    first, _, again = (runner.run({INPUT: random_images(1, SMALL, seed)})[OUTPUT] for seed in (1, 2, 1))
+    model = MODELS["resnet18"].resized(size=SMALL)
+    runner = castiron.compile(model.file(), target="native").runner(threads=2)
+    first, _, again = (runner.run(model.feeds(seed))[OUTPUT] for seed in (1, 2, 1))
     np.testing.assert_array_equal(again, first)
 
 
 @pytest.mark.full_size
 @pytest.mark.parametrize("network", NETWORKS)
 def test_full_size_network_matches(network):
-    model = seeded_model(network, 1, FULL)
-    engine = castiron.compile(model)
+    model = MODELS[network]
+    engine = castiron.compile(model.file())
     for threads in (1, 2):
-        assert error_of(engine.runner(threads=threads), model, random_images(1, FULL)) <= TOLERANCE, threads
+        assert error_of(engine.runner(threads=threads), model.file(), model.feeds()) <= TOLERANCE, threads
 
 
 def as_input(photo):
@@ -73,7 +75,7 @@ def test_pretrained_network_gives_the_same_class(pytestconfig):
     engine = castiron.compile(model)
     oracle = open_onnxruntime(model, 1)
     for photo in photos:
-        images = as_input(photo)
-        actual, expected = engine.run({INPUT: images})[OUTPUT], oracle(images)
+        feeds = {INPUT: as_input(photo)}
+        (actual,), (expected,) = engine.run(feeds).values(), oracle(feeds)
         assert actual.argmax() == expected.argmax(), photo
-        assert relative_error(actual, expected) <= TOLERANCE, photo
+        assert relative_error([actual], [expected]) <= TOLERANCE, photo
