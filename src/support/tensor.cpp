@@ -19,6 +19,11 @@ struct SmallFloatBits {
   uint16_t bits;
 };
 
+template <DType kType>
+struct OpaqueBits {
+  uint8_t bits;
+};
+
 struct BoolByte {
   uint8_t byte;
 };
@@ -40,6 +45,16 @@ auto with_elements(DType dtype, std::byte* data, Visit visit) {
     case DType::UInt16: return visit(reinterpret_cast<uint16_t*>(data));
     case DType::UInt32: return visit(reinterpret_cast<uint32_t*>(data));
     case DType::UInt64: return visit(reinterpret_cast<uint64_t*>(data));
+    case DType::Float8E4M3FN: return visit(reinterpret_cast<OpaqueBits<DType::Float8E4M3FN>*>(data));
+    case DType::Float8E4M3FNUZ: return visit(reinterpret_cast<OpaqueBits<DType::Float8E4M3FNUZ>*>(data));
+    case DType::Float8E5M2: return visit(reinterpret_cast<OpaqueBits<DType::Float8E5M2>*>(data));
+    case DType::Float8E5M2FNUZ: return visit(reinterpret_cast<OpaqueBits<DType::Float8E5M2FNUZ>*>(data));
+    case DType::Float8E8M0FNU: return visit(reinterpret_cast<OpaqueBits<DType::Float8E8M0FNU>*>(data));
+    case DType::Float4E2M1FN: return visit(reinterpret_cast<OpaqueBits<DType::Float4E2M1FN>*>(data));
+    case DType::UInt4: return visit(reinterpret_cast<OpaqueBits<DType::UInt4>*>(data));
+    case DType::Int4: return visit(reinterpret_cast<OpaqueBits<DType::Int4>*>(data));
+    case DType::UInt2: return visit(reinterpret_cast<OpaqueBits<DType::UInt2>*>(data));
+    case DType::Int2: return visit(reinterpret_cast<OpaqueBits<DType::Int2>*>(data));
   }
   throw InternalError(text("element type {} is unknown", static_cast<int>(dtype)));
 }
@@ -52,6 +67,10 @@ int decoded(BoolByte value) { return value.byte != 0 ? 1 : 0; }
 template <DType kType>
 double decoded(SmallFloatBits<kType> value) {
   return decode_small_float(value.bits, kType);
+}
+template <DType kType>
+double decoded(OpaqueBits<kType> value) {
+  return decode_opaque(value.bits, kType);
 }
 
 template <typename To, typename From>
@@ -76,6 +95,10 @@ void assign(BoolByte& target, From value) {
 template <DType kType, typename From>
 void assign(SmallFloatBits<kType>& target, From value) {
   target.bits = encode_small_float(static_cast<double>(value), kType);
+}
+template <DType kType, typename From>
+void assign(OpaqueBits<kType>& target, From value) {
+  target.bits = encode_opaque(static_cast<double>(value), kType);
 }
 
 }  // namespace

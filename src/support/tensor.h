@@ -45,6 +45,7 @@ class Tensor {
 
   // One element of any type. A float becomes an integer by truncation, saturating, and NaN becomes 0;
   // an integer becomes a narrower one by wrapping; uint64 passes through int64 bit for bit.
+  // An opaque type takes its nearest value.
   double as_double(int64_t index) const;
   int64_t as_integer(int64_t index) const;
   void set_double(int64_t index, double value);

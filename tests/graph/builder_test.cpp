@@ -98,7 +98,7 @@ TEST_F(Building, ShapeArithmeticFolds) {
   EXPECT_EQ(sizes(b.select(b.binary(BinaryOp::Equal, shape, int64(-1)), int64(1), shape)), "[n, 6, m]");
   EXPECT_EQ(sizes(b.cast(b.cast(shape, DType::Int32), DType::Int64)), "[n, 6, m]");
   EXPECT_NE(b.gather(shape, int64(-2), 0).as<Constant>(), nullptr);
-  EXPECT_FALSE(known_sizes(b.binary(BinaryOp::Less, first, int64(5))));
+  EXPECT_EQ(sizes(b.binary(BinaryOp::Less, int64(0), first)), "[min(n, 1)]");
 }
 
 TEST_F(Building, SizesDivideAsIntegersDo) {

@@ -58,7 +58,7 @@ TEST(Verify, ChecksTheSignatureAndTheChecks) {
   EXPECT_EQ(verdict([](Graph& graph, Node& node) { graph.inputs[0].value = Value(&node); }),
             internal("input 'x' has no node of its own"));
   EXPECT_EQ(verdict([](Graph& graph, Node&) { graph.checks[0].condition = Dim::symbol("k"); }),
-            internal("layer 'flat': a check uses the size 'k', which no input has"));
+            internal("layer 'flat': a check uses the size 'k', which nothing defines"));
 }
 
 TEST(Print, ShowsEachCheckNodeAndOutputOnALine) {

@@ -2,11 +2,18 @@ include(dim.cmake)
 
 castiron_component(
   graph
-  SOURCES builder.cpp
+  SOURCES branch.cpp
+          builder.cpp
+          builder_state.cpp
           constants.cpp
+          graph.cpp
+          liveness.cpp
+          loop.cpp
           print.cpp
+          recurrent.cpp
           requirements.cpp
           rewrite.cpp
+          scope.cpp
           shape_arithmetic.cpp
           type_rules.cpp
           verify.cpp

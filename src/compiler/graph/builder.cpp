@@ -1,14 +1,10 @@
 #include "compiler/graph/builder.h"
 
 #include <algorithm>
-#include <map>
-#include <set>
 #include <utility>
 
+#include "compiler/graph/builder_state.h"
 #include "compiler/graph/print.h"
-#include "compiler/graph/requirements.h"
-#include "compiler/graph/shape_arithmetic.h"
-#include "compiler/graph/type_rules.h"
 
 namespace castiron::graph {
 namespace {
@@ -28,187 +24,42 @@ Shape matrices(Shape batch, const Dim& rows, const Dim& columns) {
   return batch;
 }
 
-// Of two sizes that must be equal, the one that tells the back end more.
-const Dim& more_specific(const Dim& a, const Dim& b) { return !a.is_constant() && b.is_constant() ? b : a; }
-
-bool changes_nothing(const Node& node) {
-  if (node.operands.empty() || node.operands.front().type() != node.results.front()) return false;
-  if (const auto* transpose = std::get_if<Transpose>(&node.op))
-    return std::ranges::is_sorted(transpose->order);
-  if (const auto* slice = std::get_if<Slice>(&node.op)) {
-    // A range that keeps every element can only be the whole axis, forwards or backwards.
-    return std::ranges::all_of(slice->step, [](int64_t step) { return step > 0; });
-  }
-  return is_any_of<Cast, Reshape, Broadcast, Pad, Concat, Reduce>(node.op);
-}
-
-// The least shape that the stored operands of an elementwise node broadcast to, if all are constants.
-std::optional<Shape> stored_shape(const Node& node) {
-  Shape shape(node.results.front().shape.size(), 1);
-  for (const Value& operand : node.operands) {
-    const Tensor* tensor = stored_constant(operand);
-    if (tensor == nullptr) return std::nullopt;
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      const int64_t size = tensor->shape()[axis];
-      if (size == 1) continue;
-      if (shape[axis] != 1 && shape[axis] != size) return std::nullopt;
-      shape[axis] = size;
-    }
-  }
-  return shape;
-}
-
 }  // namespace
 
-struct Builder::State {
-  using DimSet = std::set<Dim, Dim::Less>;
-
-  Value add(Op op, std::vector<Value> operands, const TensorType& stated = {}) {
-    for (const Value& operand : operands) ensure(bool(operand), "{} has an empty operand", op_name(op));
-    TensorType type = infer_type(op, operands, stated, requirements);
-    return simplify_or_append(
-        {.op = std::move(op), .operands = std::move(operands), .results = {std::move(type)}});
-  }
-
-  // For the primitives that take their shape from the caller.
-  Value add_shaped(Op op, std::vector<Value> operands, Shape shape) {
-    return add(std::move(op), std::move(operands), {.dtype = DType::Int64, .shape = std::move(shape)});
-  }
-
-  Value constant(Tensor value) { return add(Constant{std::move(value)}, {}); }
-
-  Value simplify_or_append(Node node) {
-    node.layer = requirements.layer();
-    if (changes_nothing(node)) return node.operands.front();
-    if (const Value value = view_of_constant(node)) return value;
-    if (std::optional<std::vector<Dim>> elements = fold_shape_arithmetic(node, requirements)) {
-      return integers(std::move(*elements), node.results.front());
-    }
-    if (folder && !is_any_of<Input, Constant, Sizes, Broadcast>(node.op)) {
-      if (const Value value = fold_before_broadcast(node)) return value;
-      if (const Value value = fold(node)) return value;
-    }
-    return append(std::move(node));
-  }
-
-  Value append(Node node) {
-    node.id = static_cast<int>(nodes.size());
-    return Value(nodes.emplace_back(std::make_unique<Node>(std::move(node))).get());
-  }
-
-  Value integers(std::vector<Dim> elements, const TensorType& type) {
-    const std::optional<std::vector<int64_t>> shape = constant_shape(type.shape);
-    const std::optional<std::vector<int64_t>> values = constant_shape(elements);
-    if (shape && values) return constant(Tensor::from_integers(type.dtype, *shape, *values));
-    const Value sizes = add_shaped(Sizes{std::move(elements)}, {}, type.shape);
-    if (type.dtype == DType::Int64) return sizes;
-    return append({.op = Cast{}, .operands = {sizes}, .results = {type}, .layer = requirements.layer()});
-  }
-
-  // Keeps every view of a constant that needs no new bytes as a Constant or a single Broadcast of one.
-  Value view_of_constant(const Node& node) {
-    if (!is_any_of<Reshape, Transpose, Slice, Broadcast>(node.op)) return {};
-    const Value x = node.operands.front();
-    const Shape& shape = node.results.front().shape;
-    const Tensor* tensor = stored_constant(x);
-    if (tensor == nullptr) return {};
-    const bool is_broadcast = x.as<Broadcast>() != nullptr;
-    if (is_any_of<Broadcast>(node.op))
-      return is_broadcast ? add_shaped(Broadcast{}, {x.operand(0)}, shape) : Value();
-    const std::optional<std::vector<int64_t>> sizes = constant_shape(shape);
-    if (is_any_of<Reshape>(node.op) && !is_broadcast && sizes) return constant(tensor->reshaped(*sizes));
-    if (tensor->size() != 1) return {};
-    return add_shaped(Broadcast{}, {constant(tensor->reshaped(std::vector<int64_t>(shape.size(), 1)))},
-                      shape);
-  }
-
-  Value fold_before_broadcast(const Node& node) {
-    if (!is_elementwise(node.op)) return {};
-    const TensorType& type = node.results.front();
-    const std::optional<Shape> shape = stored_shape(node);
-    if (!shape || *shape == type.shape) return {};
-    std::vector<Value> operands;
-    for (const Value& operand : node.operands) {
-      const Value stored = operand.as<Broadcast>() != nullptr ? operand.operand(0) : operand;
-      operands.push_back(add_shaped(Broadcast{}, {stored}, *shape));
-    }
-    return add_shaped(Broadcast{}, {add(node.op, std::move(operands), type)}, type.shape);
-  }
-
-  Value fold(const Node& node) {
-    const auto is_cheap = [](Value operand) {
-      return operand.as<Broadcast>() == nullptr || is_small(operand.shape());
-    };
-    if (!is_small(node.results.front().shape) || !std::ranges::all_of(node.operands, is_cheap)) return {};
-    std::optional<Tensor> value = evaluate_constant(node, node.operands, folder);
-    return value ? constant(std::move(*value)) : Value();
-  }
-
-  // `x` under a shape that must equal its own.
-  Value coerce(Value x, const Shape& shape, const Message& message) {
-    for (int axis = 0; axis < x.rank(); ++axis) requirements.require_equal(x.dim(axis), shape[axis], message);
-    Node node = {.op = Reshape{}, .operands = {x}, .results = {{x.dtype(), shape}}};
-    return simplify_or_append(std::move(node));
-  }
-
-  Dim broadcast_size(const Dim& a, const Dim& b) {
-    if (a == b || b == 1) return a;
-    if (a == 1) return b;
-    if (a.is_constant() || b.is_constant()) return more_specific(a, b);
-    if (requirements.holds(a - 2)) return a;
-    if (requirements.holds(b - 2)) return b;
-
-    // Working from the original sizes keeps a chain of broadcasts from nesting ever deeper.
-    DimSet sources;
-    for (const Dim& size : {a, b}) {
-      const auto found = broadcast_sources.find(size);
-      sources.merge(found != broadcast_sources.end() ? DimSet(found->second) : DimSet{size});
-    }
-    Dim largest = *sources.begin();
-    Dim none_is_empty = 1;
-    for (const Dim& size : sources) {
-      largest = max(largest, size);
-      if (!requirements.holds(size - 1)) none_is_empty = min(none_is_empty, size);
-    }
-    Dim result = largest * none_is_empty;
-    broadcast_sources.try_emplace(result, std::move(sources));
-    return result;
-  }
-
-  ConstantFolder folder;
-  Requirements requirements;
-  std::vector<std::unique_ptr<Node>> nodes;
-  Graph graph;  // all but its nodes and checks
-  std::set<std::string> input_names;
-  // For a size that came of broadcasting free sizes, those sizes.
-  std::map<Dim, DimSet, Dim::Less> broadcast_sources;
-};
-
-Builder::Builder() : state_(std::make_unique<State>()) {}
+Builder::Builder() : state_(std::make_unique<BuilderState>()) {}
 Builder::Builder(ConstantFolder folder) : Builder() { state_->folder = std::move(folder); }
 Builder::~Builder() = default;
 
-void Builder::set_layer(std::string name) { state_->requirements.set_layer(std::move(name)); }
-const std::string& Builder::layer() const { return state_->requirements.layer(); }
+void Builder::set_layer(std::string name) { state_->needs().set_layer(std::move(name)); }
+const std::string& Builder::layer() const { return state_->needs().layer(); }
 
 Error Builder::error(ErrorKind kind, const std::string& message, std::string hint) const {
   return {kind, in_layer(layer(), message), std::move(hint)};
 }
 
 void Builder::require(const Dim& condition, std::string_view message, const std::vector<Dim>& values) {
-  state_->requirements.require(condition, Message::from_values(message, values));
+  state_->needs().require(condition, Message::from_values(message, values));
 }
 
 void Builder::require_equal(const Dim& a, const Dim& b, std::string_view message,
                             const std::vector<Dim>& values) {
-  state_->requirements.require_equal(a, b, Message::from_values(message, values));
+  state_->needs().require_equal(a, b, Message::from_values(message, values));
 }
 
-void Builder::add_check(Check check) { state_->requirements.add_check(std::move(check)); }
+void Builder::add_check(Check check) { state_->needs().add_check(std::move(check)); }
 
-Value Builder::input(std::string name, const TensorType& type, std::optional<Tensor> default_value) {
-  const Requirements& requirements = state_->requirements;
-  requirements.expect(state_->input_names.insert(name).second, "two inputs are named {}", in_quotes(name));
+void Builder::set_folder(ConstantFolder folder) { state_->folder = std::move(folder); }
+
+void Builder::reserve_symbols(const Graph& graph) {
+  for (const auto& node : graph.nodes) state_->reserve_symbols(*node);
+}
+
+Value Builder::input(std::string name, const TensorType& type, std::optional<Tensor> default_value,
+                     Part part) {
+  ensure(state_->current == &state_->model, "input {} is made inside an inner graph", in_quotes(name));
+  const Requirements& requirements = state_->needs();
+  requirements.expect(state_->input_names.emplace(name, part).second, "two inputs are named {}",
+                      in_quotes(name));
   if (default_value) {
     const TensorType given = {default_value->dtype(), to_shape(default_value->shape())};
     const auto admits = [](const Dim& size, const Dim& actual) {
@@ -220,35 +71,34 @@ Value Builder::input(std::string name, const TensorType& type, std::optional<Ten
   }
   std::vector<GraphInput>& inputs = state_->graph.inputs;
   const Value value = state_->add(Input{static_cast<int>(inputs.size())}, {}, type);
-  inputs.push_back({std::move(name), value, std::move(default_value)});
+  for (const Dim& size : type.shape) {
+    if (size.is_constant()) continue;
+    const std::string& symbol = size.as_atom()->name;
+    ensure(!state_->model.symbols.contains(symbol), "input {} has the size {}, which a node defines",
+           in_quotes(name), in_quotes(symbol));
+    state_->taken_symbols.insert(symbol);
+  }
+  state_->model.parameters.push_back(value);
+  inputs.push_back({std::move(name), value, std::move(default_value), part});
   return value;
 }
 
-void Builder::output(std::string name, Value value) {
+void Builder::output(std::string name, Value value, Part part) {
   ensure(bool(value), "output {} is empty", in_quotes(name));
-  state_->graph.outputs.push_back({std::move(name), value});
+  state_->graph.outputs.push_back({std::move(name), state_->localize(state_->model, value), part});
 }
 
 void Builder::freeze_input(std::string name) { state_->graph.frozen_inputs.push_back(std::move(name)); }
 
 Graph Builder::finish() {
-  const std::unique_ptr<State> state = std::exchange(state_, std::make_unique<State>());
+  ensure(state_->current == &state_->model, "a graph cannot be finished from inside another");
+  const std::unique_ptr<BuilderState> state = std::exchange(state_, std::make_unique<BuilderState>());
   state_->folder = state->folder;
   Graph graph = std::move(state->graph);
-  graph.checks = state->requirements.take_checks();
-
-  std::vector<bool> needed(state->nodes.size());
-  for (const GraphInput& input : graph.inputs) needed[input.value.node().id] = true;
-  for (const GraphOutput& output : graph.outputs) needed[output.value.node().id] = true;
-  for (size_t id = needed.size(); id-- > 0;) {
-    if (!needed[id]) continue;
-    for (const Value& operand : state->nodes[id]->operands) needed[operand.node().id] = true;
-  }
-  for (std::unique_ptr<Node>& node : state->nodes) {
-    if (!needed[node->id]) continue;
-    node->id = static_cast<int>(graph.nodes.size());
-    graph.nodes.push_back(std::move(node));
-  }
+  Values outputs;
+  for (const GraphOutput& output : graph.outputs) outputs.push_back(output.value);
+  state->model.prune(outputs);
+  state->model.move_into(graph);
   return graph;
 }
 
@@ -256,6 +106,10 @@ Value Builder::constant(Tensor value) { return state_->constant(std::move(value)
 
 Value Builder::scalar(DType dtype, double value) {
   return constant(Tensor::from_doubles(dtype, {}, {&value, 1}));
+}
+
+Value Builder::integer_scalar(DType dtype, int64_t value) {
+  return constant(Tensor::from_integers(dtype, {}, {&value, 1}));
 }
 
 Value Builder::sizes(std::vector<Dim> elements, const std::vector<int64_t>& shape) {
@@ -282,6 +136,8 @@ Value Builder::select(Value condition, Value if_true, Value if_false) {
 
 Value Builder::cast(Value x, DType dtype) { return state_->add(Cast{}, {x}, {.dtype = dtype}); }
 
+Value Builder::bitcast(Value x, DType dtype) { return state_->add(Bitcast{}, {x}, {.dtype = dtype}); }
+
 Value Builder::reshape(Value x, Shape shape) {
   return x.shape() == shape ? x : state_->add_shaped(Reshape{}, {x}, std::move(shape));
 }
@@ -304,9 +160,9 @@ Shape Builder::broadcast_shape(const Shape& a, const Shape& b) {
   Shape shape;
   for (size_t axis = 0; axis < left.size(); ++axis) {
     shape.push_back(state_->broadcast_size(left[axis], right[axis]));
-    state_->requirements.require_broadcastable(left[axis], shape.back(), message);
-    state_->requirements.require_broadcastable(right[axis], shape.back(), message);
-    state_->requirements.assume(shape.back());
+    state_->needs().require_broadcastable(left[axis], shape.back(), message);
+    state_->needs().require_broadcastable(right[axis], shape.back(), message);
+    state_->needs().assume(shape.back());
   }
   return shape;
 }
@@ -393,13 +249,76 @@ Value Builder::conv(Value x, Value weights, Window window, int64_t groups) {
   return state_->add(Conv{std::move(window), groups}, {x, weights});
 }
 
+Value Builder::scan(ReduceOp op, Value x, int axis) {
+  return state_->add(Scan{op, from_front(axis, x.rank())}, {x});
+}
+
+Value Builder::scatter(Value data, Value indices, Value updates, std::optional<ReduceOp> op) {
+  if (data.rank() > 0 && updates.rank() == data.rank() && indices.rank() == 1) {
+    const Message message("cannot scatter updates of shape {} into shape {} at indices of shape {}",
+                          updates.shape(), data.shape(), indices.shape());
+    Shape shape = data.shape();
+    shape[0] = more_specific(indices.dim(0), updates.dim(0));
+    indices = state_->coerce(indices, {shape[0]}, message);
+    updates = state_->coerce(updates, shape, message);
+  }
+  return state_->add(Scatter{op}, {data, indices, updates});
+}
+
+Value Builder::sort(Value x, const Dim& count, bool descending) {
+  Shape shape = x.shape();
+  if (!shape.empty()) shape.back() = count;
+  return state_->add_shaped(Sort{descending}, {x}, std::move(shape));
+}
+
+Dim Builder::read_size(Value value) {
+  const DType dtype = value.dtype();
+  state_->needs().expect(is_integer(dtype) || dtype == DType::Bool,
+                         "a size or a condition must be an integer or a bool, not {}",
+                         type_text(value.type()));
+  Value scalar_value = reshape(value, {});
+  if (const std::optional<std::vector<Dim>> known = known_sizes(scalar_value))
+    return state_->clamped_size(known->front());
+
+  while (value.as<Reshape>() != nullptr) value = value.operand(0);
+  for (const Scope* scope = state_->current; scope != nullptr; scope = scope->parent) {
+    if (const auto found = scope->read_sizes.find(value); found != scope->read_sizes.end())
+      return found->second;
+  }
+  if (dtype == DType::UInt64)
+    scalar_value = binary(BinaryOp::Min, scalar_value, scalar(dtype, kLargestReadSize));
+  const std::string symbol = state_->fresh_symbol("size");
+  state_->add(ReadSize{symbol}, {cast(scalar_value, DType::Int64)});
+  const Dim size = Dim::symbol(symbol);
+  if (dtype == DType::Bool) state_->needs().assume(1 - size);
+  return state_->current->read_sizes[value] = size;
+}
+
 Value Builder::copy(const Node& node, std::vector<Value> operands) {
   ensure(!is_any_of<Input>(node.op) &&
              std::ranges::equal(operands, node.operands, {}, &Value::type, &Value::type),
          "cannot copy {} onto these operands", op_name(node.op));
-  for (const Dim& size : node.results.front().shape) state_->requirements.assume(size);
-  return state_->simplify_or_append(
-      {.op = node.op, .operands = std::move(operands), .results = node.results});
+  const Node same = {.op = node.op, .operands = std::move(operands), .results = node.results};
+  for (const TensorType& type : same.results) {
+    for (const Dim& size : type.shape) state_->needs().assume(size);
+  }
+  if (is_any_of<ReadSize, If, While>(node.op)) {
+    state_->reserve_symbols(node);
+    return state_->append(same);
+  }
+  try {
+    return state_->simplify_or_append(same);
+  } catch (const Error& failure) {
+    // Constants that do not fit are no fault in a graph that may never run.
+    if (state_->current == &state_->model || failure.kind() != ErrorKind::InvalidModel) throw;
+    return state_->append(same);
+  }
+}
+
+Builder::Values Builder::copy(const Node& node, const Values& operands, const std::vector<bool>& kept,
+                              const InnerCopier& copy_inner) {
+  state_->reserve_symbols(node);
+  return (is_any_of<If>(node.op) ? copy_branch : copy_loop)(*state_, node, operands, kept, copy_inner);
 }
 
 }  // namespace castiron::graph

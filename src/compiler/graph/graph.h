@@ -58,7 +58,7 @@ struct Node {
   std::string layer;  // the user's name for the layer that it came from
 };
 
-// A need that could not be proved, and so is tested at run time before any kernel runs.
+// A need that could not be proved, and so is tested at run time, as soon as its symbols are defined.
 struct Check {
   Dim condition;  // holds when it is not negative
   std::string layer;
@@ -67,15 +67,30 @@ struct Check {
   std::vector<Dim> values;
 };
 
+// A model's input or output that is a sequence or an optional is several consecutive tensors of the same
+// name: Presence if it is optional, then either Tensor, or Elements and Shapes. The runtime joins and splits
+// them.
+enum class Part : uint8_t {
+  Tensor,
+  Presence,  // a bool scalar; if it is false, the other parts mean nothing (an input's are zeros, free sizes
+             // 0)
+  Elements,  // of all the tensors in a sequence, one after the other: [total]
+  Shapes,    // int64 [length, 1 + kMaxSequenceRank]: each tensor's rank, then its sizes, then ones
+};
+
+inline constexpr int kMaxSequenceRank = 8;
+
 struct GraphInput {
   std::string name;
   Value value;  // each size is a constant or a single symbol
   std::optional<Tensor> default_value;
+  Part part = Part::Tensor;
 };
 
 struct GraphOutput {
   std::string name;
   Value value;
+  Part part = Part::Tensor;
 };
 
 struct Graph {
@@ -86,6 +101,15 @@ struct Graph {
   // Inputs of the model's file that were read as constants.
   std::vector<std::string> frozen_inputs;
 };
+
+// The symbols that a ReadSize, If or While defines for the nodes after it, each once.
+std::vector<std::string> defined_symbols(const Node& node);
+
+// The sizes in a primitive's attributes, without those of its inner graphs.
+std::vector<Dim> attribute_sizes(const Op& op);
+
+// The branches of an If, or the body of a While.
+std::vector<const Graph*> inner_graphs(const Op& op);
 
 inline const TensorType& Value::type() const { return node_->results[result_]; }
 inline Value Value::operand(int position) const { return node_->operands.at(position); }

@@ -2,6 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
 #include <variant>
 #include <vector>
 
@@ -9,6 +12,8 @@
 #include "support/tensor.h"
 
 namespace castiron::graph {
+
+struct Graph;
 
 // Sources. They have no operands.
 
@@ -98,6 +103,12 @@ struct Select {
 // To the result's type, with the rules of Tensor::set_double and Tensor::set_integer.
 struct Cast {
   bool operator==(const Cast&) const = default;
+};
+
+// The same bits as another type of the same width, other than bool. Apart from views, Select and Scatter with
+// no `op`, this is all that applies to the types narrower than 16 bits that C has no name for (is_opaque).
+struct Bitcast {
+  bool operator==(const Bitcast&) const = default;
 };
 
 // Views: each element of the result is one element of an operand.
@@ -191,8 +202,86 @@ struct Conv {
   bool operator==(const Conv&) const = default;
 };
 
-using Op = std::variant<Input, Constant, Sizes, Iota, Unary, Binary, Select, Cast, Reshape, Transpose,
-                        Broadcast, Slice, Pad, Concat, Gather, Reduce, WindowReduce, MatMul, Conv>;
+// result[i] reduces elements 0 to i along `axis`.
+struct Scan {
+  ReduceOp op;
+  int axis;
+  bool operator==(const Scan&) const = default;
+};
+
+// (data [n, rest...], int64 indices [m], updates [m, rest...]): a copy of data in which, for each j in order,
+// row indices[j] is replaced by updates[j] or combined with it. Indices follow Gather's rules.
+struct Scatter {
+  std::optional<ReduceOp> op;
+  bool operator==(const Scatter&) const = default;
+};
+
+// The int64 positions of the elements along the last axis in sorted order: as many of the first as the
+// result's last axis has room for. Equal elements keep their order, -0 equals 0, and NaN is above everything.
+struct Sort {
+  bool descending = false;
+  bool operator==(const Sort&) const = default;
+};
+
+// Sizes that depend on data, and control flow. These nodes define symbols, which are unique in the whole
+// model and may be used by every later node of the same graph, and by the graphs inside those. A node is
+// needed if a symbol that it defines is, or if it has a check inside. An inner graph sees outer symbols, but
+// outer values only as its inputs; it has its own constants and checks, and its input sizes may be any Dims.
+
+inline constexpr int64_t kLargestReadSize = int64_t{1} << 46;
+
+// Defines `symbol` as its int64 scalar operand, clamped to [0, kLargestReadSize]. The result is that size.
+struct ReadSize {
+  std::string symbol;
+  bool operator==(const ReadSize&) const = default;
+};
+
+// The outputs of `then` if the condition is positive, and otherwise those of `otherwise`. The operands are
+// the inputs of both. Where the two disagree on a size, or one defines it, the result has a single symbol
+// that this node defines.
+struct If {
+  Dim condition;
+  std::shared_ptr<const Graph> then;
+  std::shared_ptr<const Graph> otherwise;
+  bool operator==(const If&) const = default;
+};
+
+// The operands are the body's inputs: first the carried values, then those that never change. The body's
+// outputs are the next carried values, then pieces. The results are the last carried values, then each
+// piece's values from all iterations joined along axis 0. A carried size that changes is a single symbol,
+// defined by this node, in both the body's input and the result. So is a joined result's axis 0 unless it is
+// known beforehand; the other axes of a piece never change.
+struct While {
+  std::shared_ptr<const Graph> body;
+  int carried = 0;
+  std::string iteration;     // the symbol that counts from 0 inside the body
+  std::optional<Dim> limit;  // the most iterations
+  bool conditional = false;  // the first carried value is a bool scalar, and the loop ends when it is false
+  bool operator==(const While&) const = default;
+};
+
+// A recurrent layer: a loop over time, whose steps multiply a state by weights and then work elementwise.
+// Operands: the initial states [states, batch, hidden]; each phase's weights [gates, hidden, hidden], the
+// input's axis before the output's; then any number of sequences [time, batch, hidden], of any type, at least
+// one. The result is every state before the first step and after each: [states, time + 1, batch, hidden], in
+// float32 or float64.
+struct Recurrent {
+  // Phases run in order, and each gives new values to the next few states; together they cover all. A phase
+  // sees the new value of each state that an earlier phase has set, and the last step's value of the others.
+  struct Phase {
+    int multiplied_state = 0;
+    // Its inputs are that state times each gate's weights, then each sequence at this step, then each state,
+    // all [batch, hidden]. It holds only elementwise nodes and broadcast scalar constants.
+    std::shared_ptr<const Graph> cell;
+    bool operator==(const Phase&) const = default;
+  };
+  std::vector<Phase> phases;
+  bool operator==(const Recurrent&) const = default;
+};
+
+using Op = std::variant<Input, Constant, Sizes, Iota, Unary, Binary, Select, Cast, Bitcast, Reshape,
+                        Transpose, Broadcast, Slice, Pad, Concat, Gather, Reduce, WindowReduce, MatMul, Conv,
+                        Scan, Scatter, Sort, ReadSize, If, While, Recurrent>;
 
 inline bool is_comparison(BinaryOp op) {
   return op == BinaryOp::Equal || op == BinaryOp::Less || op == BinaryOp::LessEqual;
@@ -214,6 +303,6 @@ bool is_any_of(const Op& op) {
   return (std::holds_alternative<Kinds>(op) || ...);
 }
 
-inline bool is_elementwise(const Op& op) { return is_any_of<Unary, Binary, Select, Cast>(op); }
+inline bool is_elementwise(const Op& op) { return is_any_of<Unary, Binary, Select, Cast, Bitcast>(op); }
 
 }  // namespace castiron::graph

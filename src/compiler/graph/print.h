@@ -20,7 +20,7 @@ std::string type_text(const TensorType& type);
 // "[0, 2, 1]"
 std::string axes_text(std::span<const int> axes);
 
-// One line for each check, node and output.
+// One line for each check, node and output, with inner graphs indented below their nodes.
 std::string to_text(const Graph& graph);
 
 }  // namespace castiron::graph

@@ -80,7 +80,7 @@ void Requirements::assume(const Dim& condition) {
 }
 
 void Requirements::require(const Dim& condition, const Message& message) {
-  if (holds(condition)) return;
+  if (overlooks_failures_ || holds(condition)) return;
   Check check = message.to_check(condition, layer_);
   if (condition.is_constant() || provably_less(condition, 0)) fail(check_message(check));
   add_check(std::move(check));
@@ -103,6 +103,14 @@ void Requirements::require_broadcastable(const Dim& size, const Dim& target, con
 void Requirements::add_check(Check check) {
   assume(check.condition);
   checks_.push_back(std::move(check));
+}
+
+Requirements Requirements::nested() const {
+  Requirements inner;
+  inner.layer_ = layer_;
+  inner.overlooks_failures_ = overlooks_failures_;
+  inner.least_offsets_ = least_offsets_;
+  return inner;
 }
 
 void Requirements::fail(const std::string& message) const {

@@ -67,12 +67,19 @@ class Requirements {
   }
   [[noreturn]] void fail(const std::string& message) const;
 
+  // For an inner graph: the same layer and knowledge, and no checks yet.
+  Requirements nested() const;
+  // Makes a requirement that provably fails pass, to learn the types in a graph that will never run.
+  void overlook_failures() { overlooks_failures_ = true; }
+
+  const std::vector<Check>& checks() const { return checks_; }
   std::vector<Check> take_checks() { return std::move(checks_); }
 
  private:
   bool is_assumed(const Dim& condition) const;
 
   std::string layer_;
+  bool overlooks_failures_ = false;
   std::vector<Check> checks_;
   // For a sum of terms, the least offset that is known to make it nonnegative.
   std::map<Dim, int64_t, Dim::Less> least_offsets_;

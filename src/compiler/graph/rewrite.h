@@ -2,37 +2,68 @@
 #pragma once
 
 #include <functional>
+#include <string>
 #include <vector>
 
 #include "compiler/graph/builder.h"
 
 namespace castiron::graph {
 
-// The new graph under construction, and what each old value has become in it.
+// Counts the rewrites of all passes, and stops them at a limit so that a wrong one can be found by bisection.
+class RewriteLog {
+ public:
+  explicit RewriteLog(std::optional<int64_t> limit = {}) : limit_(limit) {}
+
+  void set_pass(std::string_view pass) { pass_ = pass; }
+  bool is_full() const { return limit_ && std::ssize(lines_) >= *limit_; }
+  void record(std::string_view rewrite, const Node& node);
+
+  // "3 simplify: merge_casts on cast in layer 'to_float'"
+  const std::vector<std::string>& lines() const { return lines_; }
+
+ private:
+  std::optional<int64_t> limit_;
+  std::string pass_;
+  std::vector<std::string> lines_;
+};
+
+// The new graph under construction, and what each value of one old graph has become in it.
 class Rewriter {
  public:
   // Gives the new value for a node of the old graph, of the same type, or an empty Value to copy the node.
   using Rule = std::function<Value(Rewriter&, const Node&)>;
+  // Makes the rule for one graph: the model's, or one inside it.
+  using RuleMaker = std::function<Rule(const Graph&)>;
 
   // Its layer is that of the node being rewritten.
   Builder& builder() { return builder_; }
 
   // For an old value that comes before the node being rewritten.
-  Value translated(Value old) const { return translations_.at(old.node().id); }
+  Value translated(Value old) const { return translations_.at(old.node().id).at(old.result()); }
   std::vector<Value> operands(const Node& node) const;
   Value copy(const Node& node) { return builder_.copy(node, operands(node)); }
 
- private:
-  friend Graph rewrite(const Graph& graph, const Rule& rule, ConstantFolder folder);
-  explicit Rewriter(ConstantFolder folder) : builder_(std::move(folder)) {}
+  // Gives back `value`, the rule's answer, and names the rewrite for the log.
+  Value named(std::string_view name, Value value);
 
-  Builder builder_;
-  std::vector<Value> translations_;
+ private:
+  friend class GraphCopier;
+  Rewriter(Builder& builder, const Graph& graph);
+
+  Builder& builder_;
+  std::vector<std::vector<Value>> translations_;
+  std::string_view name_;
 };
 
-// Offers `rule` each node but the inputs, in order. The signature and the checks are kept, and the nodes that
-// no output needs any more are dropped.
-Graph rewrite(const Graph& graph, const Rewriter::Rule& rule, ConstantFolder folder = {});
+// Offers `rule` each node in order, those inside an If or a While too, but no Input, ReadSize, If or While.
+// The signature, the checks and the symbols are kept. Nodes and results that nothing needs are dropped, and
+// an If whose condition is known gives way to its branch.
+Graph rewrite(const Graph& graph, const Rewriter::Rule& rule, const ConstantFolder& folder = {},
+              RewriteLog* log = nullptr);
+
+// The same for a rule that must first study its graph.
+Graph rewrite_each(const Graph& graph, const Rewriter::RuleMaker& make_rule,
+                   const ConstantFolder& folder = {}, RewriteLog* log = nullptr);
 
 // By node id: how many operands and outputs refer to the node.
 std::vector<int> count_uses(const Graph& graph);

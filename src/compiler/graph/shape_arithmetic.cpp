@@ -12,9 +12,37 @@ namespace {
 using Elements = std::vector<Dim>;
 using Index = std::vector<Dim>;
 
+// A longer tensor of positions or of undecided comparisons is a mask, which kernels compute better.
+constexpr int64_t kShortTensor = 64;
+// The most atoms in a size that is built on an undecided comparison.
+constexpr int64_t kHeaviestChoice = 256;
+
+bool is_short(const Shape& shape) { return is_small(shape) && product(shape).value() <= kShortTensor; }
+
 const Sizes* symbolic_sizes(Value value) {
-  const bool narrowed = value.as<Cast>() != nullptr && value.dtype() == DType::Int32;
+  const bool narrowed =
+      value.as<Cast>() != nullptr && (value.dtype() == DType::Int32 || value.dtype() == DType::Bool);
   return (narrowed ? value.operand(0) : value).as<Sizes>();
+}
+
+// 1 where `condition` >= 0, and 0 elsewhere.
+Dim indicator(const Dim& condition) { return min(max(condition + 1, 0), 1); }
+
+Dim truth(const Dim& size) {
+  if (provably_nonnegative(size)) return min(size, 1);
+  return max(indicator(size - 1), indicator(-size - 1));
+}
+
+// Whether arithmetic on `size` stays short, and far from overflow.
+bool is_light(const Dim& size) {
+  constexpr int64_t kLargestNumber = int64_t{1} << 56;
+  const auto is_modest = [](int64_t number) { return number > -kLargestNumber && number < kLargestNumber; };
+  int64_t weight = 0;
+  for (const Term& term : size.terms()) {
+    if (!is_modest(term.coefficient)) return false;
+    for (const auto& atom : term.factors) weight += atom->weight;
+  }
+  return weight <= kHeaviestChoice && is_modest(size.offset());
 }
 
 // Sets each position along an axis of size 1 to 0.
@@ -38,23 +66,28 @@ class ElementFolder {
     const Dim& x = here(0);
     if (unary.op == UnaryOp::Neg) return -x;
     if (unary.op == UnaryOp::Abs) return needs_.holds(x) ? x : max(x, -x);
+    if (unary.op == UnaryOp::Not && is_logical()) return 1 - x;
     return std::nullopt;
   }
 
-  Element operator()(const Binary& binary) const {
-    try {
-      return apply(binary.op, here(0), here(1));
-    } catch (const Error&) {
-      return std::nullopt;  // it overflows, so it is left to wrap at run time
-    }
-  }
+  Element operator()(const Binary& binary) const { return combine(binary.op, here(0), here(1)); }
 
-  Element operator()(const Select& /*select*/) const { return here(here(0) == 0 ? 2 : 1); }
+  Element operator()(const Select& /*select*/) const {
+    const Dim& condition = here(0);
+    const Dim& a = here(1);
+    const Dim& b = here(2);
+    if (a == b || needs_.holds(condition - 1)) return a;
+    if (needs_.holds(-condition)) return b;
+    if (!may_choose(a) || !may_choose(b) || !may_choose(condition)) return std::nullopt;
+    if (is_logical()) return max(min(condition, a), min(1 - condition, b));
+    return b + condition * (a - b);
+  }
 
   Element operator()(const Cast& /*cast*/) const {
     if (node_.results.front().dtype != DType::Bool) return here(0);
-    const Element is_zero = apply(BinaryOp::Equal, here(0), 0);
-    return is_zero ? Element(1 - *is_zero) : std::nullopt;
+    const Element above = combine(BinaryOp::Less, 0, here(0));
+    const Element below = combine(BinaryOp::Less, here(0), 0);
+    return above && below ? Element(max(*above, *below)) : std::nullopt;
   }
 
   Element operator()(const Reshape& /*reshape*/) const {
@@ -109,9 +142,31 @@ class ElementFolder {
     for (int64_t position = 0; position < count; ++position) {
       Index source = delinearize(position, reduced);
       for (size_t axis = 0; axis < source.size(); ++axis) source[axis] += index_[axis];
-      total = total ? apply(combining_op(reduce.op), *total, at(0, source)) : at(0, source);
+      total = total ? combine(combining_op(reduce.op), *total, at(0, source)) : at(0, source);
+      if (!total) break;
     }
     return total;
+  }
+
+  Element operator()(const Scan& scan) const {
+    if (!is_short(node_.results.front().shape)) return std::nullopt;
+    Element total = here(0);
+    for (Index source = index_; total && source[scan.axis] != 0;) {
+      source[scan.axis] += -1;
+      total = combine(combining_op(scan.op), at(0, source), *total);
+    }
+    return total;
+  }
+
+  Element operator()(const Pad& pad) const {
+    if (pad.mode != PadMode::Constant || !constant_shape(pad.before)) return std::nullopt;
+    Index source = index_;
+    for (int axis = 0; axis < std::ssize(source); ++axis) {
+      const int64_t position = (source[axis] - pad.before[axis]).value();
+      if (position < 0 || position >= node_.operands[0].dim(axis).value()) return operands_[1][0];
+      source[axis] = position;
+    }
+    return at(0, source);
   }
 
   template <typename Primitive>
@@ -125,11 +180,35 @@ class ElementFolder {
   }
   const Dim& here(size_t operand) const { return at(operand, index_); }
 
-  // 1 or 0, if it is known whether `condition` >= 0.
+  bool is_logical() const { return node_.operands.back().dtype() == DType::Bool; }
+  bool may_choose(const Dim& size) const { return is_short(node_.results.front().shape) && is_light(size); }
+
+  // 1 where `condition` >= 0, and 0 elsewhere.
   Element decide(const Dim& condition) const {
     if (needs_.holds(condition)) return 1;
     if (needs_.holds(-condition - 1)) return 0;
-    return std::nullopt;
+    return may_choose(condition) ? Element(indicator(condition)) : std::nullopt;
+  }
+
+  Element equal(const Dim& a, const Dim& b) const {
+    const Element at_least = decide(a - b);
+    const Element at_most = decide(b - a);
+    if (at_least == Dim(0) || at_most == Dim(0)) return 0;
+    return at_least && at_most ? Element(min(*at_least, *at_most)) : std::nullopt;
+  }
+
+  Element logical(BinaryOp op, const Dim& a, const Dim& b) const {
+    if (!is_logical() || !may_choose(a) || !may_choose(b)) return std::nullopt;
+    if (op == BinaryOp::And) return min(a, b);
+    return op == BinaryOp::Or ? max(a, b) : min(max(a, b), 1 - min(a, b));
+  }
+
+  Element combine(BinaryOp op, const Dim& a, const Dim& b) const {
+    try {
+      return apply(op, a, b);
+    } catch (const Error&) {
+      return std::nullopt;  // it overflows, so it is left to wrap at run time
+    }
   }
 
   Element truncated_quotient(const Dim& a, const Dim& b) const {
@@ -160,10 +239,10 @@ class ElementFolder {
       case BinaryOp::Max: return max(a, b);
       case BinaryOp::Less: return decide(b - a - 1);
       case BinaryOp::LessEqual: return decide(b - a);
-      case BinaryOp::Equal:
-        if (a == b) return 1;
-        if (needs_.holds(a - b - 1) || needs_.holds(b - a - 1)) return 0;
-        return std::nullopt;
+      case BinaryOp::Equal: return equal(a, b);
+      case BinaryOp::And:
+      case BinaryOp::Or:
+      case BinaryOp::Xor: return logical(op, a, b);
       default: return std::nullopt;
     }
   }
@@ -195,9 +274,21 @@ bool is_small(const Shape& shape) {
 }
 
 std::optional<Elements> known_sizes(Value value) {
-  if (const Sizes* sizes = symbolic_sizes(value)) return sizes->elements;
+  if (const Sizes* sizes = symbolic_sizes(value)) {
+    Elements elements = sizes->elements;
+    if (value.dtype() == DType::Bool) std::ranges::transform(elements, elements.begin(), truth);
+    return elements;
+  }
+  if (const auto* iota = value.as<Iota>(); iota != nullptr && is_short(value.shape())) {
+    Elements elements(product(value.shape()).value());
+    for (int64_t position = 0; std::cmp_less(position, elements.size()); ++position) {
+      elements[position] = delinearize(position, value.shape())[iota->axis];
+    }
+    return elements;
+  }
   const Tensor* tensor = stored_constant(value);
-  if (tensor == nullptr || is_float(value.dtype()) || !is_small(value.shape())) return std::nullopt;
+  if (tensor == nullptr || is_float(value.dtype()) || is_opaque(value.dtype()) || !is_small(value.shape()))
+    return std::nullopt;
   const Shape stored_shape = to_shape(tensor->shape());
   Elements elements(product(value.shape()).value());
   for (int64_t position = 0; std::cmp_less(position, elements.size()); ++position) {

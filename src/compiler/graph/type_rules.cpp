@@ -95,6 +95,16 @@ class TypeRules {
 
   TensorType operator()(const Cast& /*cast*/) const {
     expect_operands(1);
+    const DType from = first().dtype();
+    expect_conversion(from == stated_.dtype || (!is_opaque(from) && !is_opaque(stated_.dtype)));
+    return {stated_.dtype, first().shape()};
+  }
+
+  TensorType operator()(const Bitcast& /*bitcast*/) const {
+    expect_operands(1);
+    const DType from = first().dtype();
+    expect_conversion(from == stated_.dtype || (dtype_bytes(from) == dtype_bytes(stated_.dtype) &&
+                                                from != DType::Bool && stated_.dtype != DType::Bool));
     return {stated_.dtype, first().shape()};
   }
 
@@ -243,6 +253,72 @@ class TypeRules {
     return {first().dtype(), std::move(shape)};
   }
 
+  TensorType operator()(const Scan& scan) const {
+    expect_operands(1);
+    expect_supported(accepts(scan.op, first().dtype()));
+    expect_axis(scan.axis, first().shape());
+    return first().type();
+  }
+
+  TensorType operator()(const Scatter& scatter) const {
+    expect_operands(3);
+    const Value indices = operands_[1];
+    if (scatter.op) expect_supported(accepts(*scatter.op, first().dtype()));
+    expect_axis(0, first().shape());
+    expect_fit(indices.dtype() == DType::Int64 && indices.rank() == 1, "a list of int64 indices");
+    TensorType updates = first().type();
+    updates.shape[0] = indices.dim(0);
+    expect_fit(operands_[2].type() == updates, "a row of updates for each index");
+    return first().type();
+  }
+
+  TensorType operator()(const Sort& /*sort*/) const {
+    expect_operands(1);
+    expect_supported(true);
+    expect_axis(0, first().shape());
+    expect_one_for_each_axis({stated_.shape.size()});
+    Shape shape = first().shape();
+    const Dim& count = stated_.shape.back();
+    const Message message("cannot take the first {} of {} sorted elements", count, shape.back());
+    needs_.require(count, message);
+    needs_.require(shape.back() - count, message);
+    shape.back() = count;
+    return {DType::Int64, std::move(shape)};
+  }
+
+  TensorType operator()(const ReadSize& /*read*/) const {
+    expect_operands(1);
+    expect_fit(first().dtype() == DType::Int64 && first().rank() == 0, "an int64 scalar");
+    return first().type();
+  }
+
+  // Their types follow from their inner graphs.
+  TensorType operator()(const If& /*branch*/) const { throw InternalError("an if has no single type"); }
+  TensorType operator()(const While& /*loop*/) const { throw InternalError("a while has no single type"); }
+
+  TensorType operator()(const Recurrent& recurrent) const {
+    const size_t phases = recurrent.phases.size();
+    expect_fit(phases > 0 && operands_.size() > 1 + phases, "states, weights for each phase and a sequence");
+    for (const Value& operand : operands_) expect_fit(operand.rank() == 3, "operands of rank 3");
+    const auto& [dtype, states] = first().type();
+    expect_supported(dtype == DType::Float32 || dtype == DType::Float64);
+    expect_fit(states[0].is_constant(), "a fixed number of states");
+    for (size_t phase = 0; phase < phases; ++phase) {
+      const Value weights = operands_[1 + phase];
+      expect_fit(weights.dim(0).is_constant() &&
+                     weights.type() == TensorType{dtype, {weights.dim(0), states[2], states[2]}},
+                 "a square matrix of weights for each gate");
+      const int multiplied = recurrent.phases[phase].multiplied_state;
+      expect_fit(multiplied >= 0 && multiplied < states[0].value(), "phases that multiply one of its states");
+    }
+    const Dim& time = operands_.back().dim(0);
+    for (size_t i = 1 + phases; i < operands_.size(); ++i) {
+      expect_fit(operands_[i].shape() == Shape{time, states[1], states[2]},
+                 "sequences of one length that match its states");
+    }
+    return {dtype, {states[0], time + 1, states[1], states[2]}};
+  }
+
  private:
   Value first() const { return operands_.front(); }
 
@@ -267,7 +343,13 @@ class TypeRules {
   }
 
   void expect_supported(bool supported) const {
-    needs_.expect(supported, "{} is not defined for {}", op_name(op_), dtype_name(first().dtype()));
+    needs_.expect(supported && !is_opaque(first().dtype()), "{} is not defined for {}", op_name(op_),
+                  dtype_name(first().dtype()));
+  }
+
+  void expect_conversion(bool supported) const {
+    needs_.expect(supported, "{} is not defined from {} to {}", op_name(op_), dtype_name(first().dtype()),
+                  dtype_name(stated_.dtype));
   }
 
   void expect_one_dtype(size_t from = 0) const {

@@ -6,8 +6,8 @@
 
 namespace castiron::graph {
 
-// `stated` gives what the operands leave open: a Cast's element type, the shape of a Sizes, Iota, Reshape,
-// Broadcast or Slice, and all of an Input's type.
+// `stated` gives what the operands leave open: the element type of a Cast or Bitcast, the shape of a Sizes,
+// Iota, Reshape, Broadcast, Slice or Sort, and all of an Input's type. It is not for If and While.
 TensorType infer_type(const Op& op, const std::vector<Value>& operands, const TensorType& stated,
                       Requirements& requirements);
 

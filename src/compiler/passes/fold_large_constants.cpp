@@ -52,6 +52,7 @@ std::vector<Role> find_roles(const Graph& graph) {
   for (size_t id = roles.size(); id-- > 0;) {
     const Node& node = *graph.nodes[id];
     Role& role = roles[id];
+    role.is_exposed = role.is_exposed || !role.is_constant;
     role.is_result =
         role.is_constant && role.is_exposed && !is_any_of<Constant, Broadcast, Transpose>(node.op);
     role.is_needed = role.is_result || role.readers > 0;
@@ -125,32 +126,56 @@ std::vector<Cost> find_costs(const Graph& graph, const std::vector<Role>& roles,
   return costs;
 }
 
-}  // namespace
+// The rule for one graph.
+class GroupFolder {
+ public:
+  GroupFolder(const Graph& graph, bool always_runs)
+      : roles_(find_roles(graph)),
+        groups_(find_groups(graph, roles_)),
+        costs_(find_costs(graph, roles_, groups_)),
+        values_(graph.nodes.size()),
+        always_runs_(always_runs) {}
 
-Graph fold_large_constants(const Graph& graph) {
-  std::vector<Role> roles = find_roles(graph);
-  const std::vector<int> groups = find_groups(graph, roles);
-  const std::vector<Cost> costs = find_costs(graph, roles, groups);
-
-  std::vector<Tensor> values(graph.nodes.size());
-  const auto take = [&](Value operand) {
-    if (const auto* constant = operand.as<Constant>()) return constant->value;
-    const int id = operand.node().id;
-    if (const Tensor* stored = stored_constant(operand)) return reference::fold(operand.node(), {*stored});
-    return --roles[id].readers == 0 ? std::move(values[id]) : values[id];
-  };
-  const auto fold = [&](Rewriter& rewriter, const Node& node) {
-    const Role& role = roles[node.id];
-    if (!role.is_needed || stored_constant(Value(&node)) != nullptr ||
-        !costs[groups[node.id]].is_worth_folding()) {
-      return Value();
+  Value operator()(Rewriter& rewriter, const Node& node) {
+    const Role& role = roles_[node.id];
+    if (has_failed_ || !role.is_needed || stored_constant(Value(&node)) != nullptr ||
+        !costs_[groups_[node.id]].is_worth_folding()) {
+      return {};
     }
     std::vector<Tensor> operands;
     for (const Value& operand : node.operands) operands.push_back(take(operand));
-    values[node.id] = reference::fold(node, operands);
-    return role.is_result ? rewriter.builder().constant(values[node.id]) : Value();
-  };
-  return rewrite(graph, fold, reference::fold);
+    try {
+      values_[node.id] = reference::fold(node, operands);
+    } catch (const Error& error) {
+      if (always_runs_ || error.kind() != ErrorKind::InvalidModel) throw;
+      has_failed_ = true;  // and so will the runs that get here
+      return {};
+    }
+    return role.is_result ? rewriter.named("fold_constant", rewriter.builder().constant(values_[node.id]))
+                          : Value();
+  }
+
+ private:
+  Tensor take(Value operand) {
+    if (const auto* constant = operand.as<Constant>()) return constant->value;
+    const int id = operand.node().id;
+    if (const Tensor* stored = stored_constant(operand)) return reference::fold(operand.node(), {*stored});
+    return --roles_[id].readers == 0 ? std::move(values_[id]) : values_[id];
+  }
+
+  std::vector<Role> roles_;
+  std::vector<int> groups_;
+  std::vector<Cost> costs_;
+  std::vector<Tensor> values_;
+  bool always_runs_;
+  bool has_failed_ = false;
+};
+
+}  // namespace
+
+Graph fold_large_constants(const Graph& graph, RewriteLog& log) {
+  return rewrite_each(
+      graph, [&](const Graph& part) { return GroupFolder(part, &part == &graph); }, reference::fold, &log);
 }
 
 }  // namespace castiron::passes

@@ -30,12 +30,13 @@ Value absorb_pads(Rewriter& rewriter, const Node& node) {
       window[axis].after += pad.after[kFirstSpatialAxis + axis];
     }
   }
-  return rewriter.builder().conv(rewriter.translated(x), rewriter.translated(node.operands[1]), window,
-                                 conv->groups);
+  const Value weights = rewriter.translated(node.operands[1]);
+  return rewriter.named("absorb_pads",
+                        rewriter.builder().conv(rewriter.translated(x), weights, window, conv->groups));
 }
 
 }  // namespace
 
-Graph fold_padding(const Graph& graph) { return rewrite(graph, absorb_pads); }
+Graph fold_padding(const Graph& graph, RewriteLog& log) { return rewrite(graph, absorb_pads, {}, &log); }
 
 }  // namespace castiron::passes

@@ -64,14 +64,22 @@ bool extend(Chain& chain, const Node& step, int position) {
   return true;
 }
 
+// Reshaped constants share their bytes, and so do the copies in inner graphs.
+using StorageUses = std::map<const std::byte*, int>;
+
+void count_storage_uses(const Graph& graph, StorageUses& total) {
+  const std::vector<int> uses = count_uses(graph);
+  for (const auto& node : graph.nodes) {
+    if (const auto* constant = std::get_if<Constant>(&node->op))
+      total[constant->value.bytes().data()] += uses[node->id];
+    for (const Graph* inner : inner_graphs(node->op)) count_storage_uses(*inner, total);
+  }
+}
+
 class ChainFinder {
  public:
-  explicit ChainFinder(const Graph& graph) : uses_(count_uses(graph)) {
-    for (const auto& node : graph.nodes) {
-      if (const auto* constant = std::get_if<Constant>(&node->op)) {
-        storage_uses_[constant->value.bytes().data()] += uses_[node->id];
-      }
-    }
+  ChainFinder(const Graph& graph, const StorageUses& storage_uses)
+      : uses_(count_uses(graph)), storage_uses_(storage_uses) {
     for (const auto& node : graph.nodes) {
       if (is_any_of<Conv, MatMul>(node->op)) start(Value(node.get()));
       if (is_any_of<Binary>(node->op)) follow(*node);
@@ -114,8 +122,8 @@ class ChainFinder {
   }
 
   std::vector<int> uses_;
-  std::map<const std::byte*, int> storage_uses_;  // reshaped constants share their bytes
-  std::map<int, Chain> chains_;                   // by the id of the last node
+  const StorageUses& storage_uses_;
+  std::map<int, Chain> chains_;  // by the id of the last node
 };
 
 // Nothing if a weight would not be finite, or if all would be too close to zero to keep their precision.
@@ -182,12 +190,17 @@ Value fold_chain(Rewriter& rewriter, const Chain& chain, const Node& last) {
 
 }  // namespace
 
-Graph fold_scale_and_shift(const Graph& graph) {
-  const ChainFinder finder(graph);
-  return rewrite(graph, [&](Rewriter& rewriter, const Node& node) {
-    const Chain* chain = finder.ending_at(node);
-    return chain != nullptr && chain->steps > 0 ? fold_chain(rewriter, *chain, node) : Value();
-  });
+Graph fold_scale_and_shift(const Graph& graph, RewriteLog& log) {
+  StorageUses storage_uses;
+  count_storage_uses(graph, storage_uses);
+  const auto make_rule = [&](const Graph& part) {
+    return [finder = ChainFinder(part, storage_uses)](Rewriter& rewriter, const Node& node) {
+      const Chain* chain = finder.ending_at(node);
+      if (chain == nullptr || chain->steps == 0) return Value();
+      return rewriter.named("fold_into_product", fold_chain(rewriter, *chain, node));
+    };
+  };
+  return rewrite_each(graph, make_rule, {}, &log);
 }
 
 }  // namespace castiron::passes

@@ -4,10 +4,10 @@
 
 namespace castiron::passes {
 
-graph::Graph fold_small_constants(const graph::Graph& graph) {
+graph::Graph fold_small_constants(const graph::Graph& graph, graph::RewriteLog& log) {
   // A builder that has a folder does all the work as it copies.
-  const auto copy = [](graph::Rewriter& rewriter, const graph::Node& node) { return rewriter.copy(node); };
-  return graph::rewrite(graph, copy, reference::fold);
+  const auto copy = [](graph::Rewriter& /*rewriter*/, const graph::Node& /*node*/) { return graph::Value(); };
+  return graph::rewrite(graph, copy, reference::fold, &log);
 }
 
 }  // namespace castiron::passes

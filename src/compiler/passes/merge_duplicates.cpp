@@ -31,19 +31,23 @@ Key key_of(const Node& node, const std::vector<Value>& operands) {
   return key;
 }
 
-}  // namespace
-
-Graph merge_duplicates(const Graph& graph) {
-  std::map<Key, std::vector<const Node*>> seen;
-  return rewrite(graph, [&](Rewriter& rewriter, const Node& node) {
+// A node of one graph is of no use in another, so each has its own rule.
+Rewriter::Rule make_rule(const Graph& /*graph*/) {
+  return [seen = std::map<Key, std::vector<const Node*>>()](Rewriter& rewriter, const Node& node) mutable {
     std::vector<const Node*>& candidates = seen[key_of(node, rewriter.operands(node))];
     for (const Node* earlier : candidates) {
       if (earlier->results == node.results && earlier->op == node.op)
-        return rewriter.translated(Value(earlier));
+        return rewriter.named("reuse_earlier", rewriter.translated(Value(earlier)));
     }
     candidates.push_back(&node);
     return Value();
-  });
+  };
+}
+
+}  // namespace
+
+Graph merge_duplicates(const Graph& graph, RewriteLog& log) {
+  return rewrite_each(graph, make_rule, {}, &log);
 }
 
 }  // namespace castiron::passes

@@ -11,7 +11,7 @@ namespace {
 struct Pass {
   int least_level;
   std::string_view name;
-  graph::Graph (*run)(const graph::Graph&);
+  graph::Graph (*run)(const graph::Graph&, graph::RewriteLog&);
 };
 
 // Level 1 rounds as the model does; level 2 may reorder arithmetic.
@@ -29,11 +29,15 @@ constexpr std::array kPipeline = {
 
 }  // namespace
 
-graph::Graph optimize(graph::Graph graph, int opt_level, const PassObserver& observe) {
+graph::Graph optimize(graph::Graph graph, int opt_level, const PassObserver& observe,
+                      graph::RewriteLog* log) {
+  graph::RewriteLog unlimited;
+  if (log == nullptr) log = &unlimited;
   graph::verify(graph);
   for (const Pass& pass : kPipeline) {
     if (opt_level < pass.least_level) continue;
-    graph = pass.run(graph);
+    log->set_pass(pass.name);
+    graph = pass.run(graph, *log);
     // Before the verifier, so that a dump shows the graph that it refuses.
     if (observe) observe(pass.name, graph);
     graph::verify(graph);

@@ -31,13 +31,15 @@ Value reshape_once(Builder& builder, Value x, const Shape& shape) {
 }
 
 Value transpose_once(Builder& builder, Value x, std::vector<int> order, const Shape& shape) {
-  if (const auto* first = x.as<Transpose>()) {
+  const auto* first = x.as<Transpose>();
+  if (first != nullptr) {
     for (int& axis : order) axis = first->order[axis];
     x = x.operand(0);
   }
   std::vector<int> long_axes = order;
   std::erase_if(long_axes, [&](int axis) { return x.dim(axis) == 1; });
-  return std::ranges::is_sorted(long_axes) ? reshape_once(builder, x, shape) : builder.transpose(x, order);
+  if (std::ranges::is_sorted(long_axes)) return reshape_once(builder, x, shape);
+  return first != nullptr ? builder.transpose(x, order) : Value();
 }
 
 // Whether `x op operand` is x for every x.
@@ -63,22 +65,27 @@ Value simplify_node(Rewriter& rewriter, const Node& node) {
   const std::vector<Value> operands = rewriter.operands(node);
   const TensorType& type = node.results.front();
   if (const auto* binary = std::get_if<Binary>(&node.op)) {
-    return drop_neutral(binary->op, operands[0], operands[1]);
+    return rewriter.named("drop_neutral", drop_neutral(binary->op, operands[0], operands[1]));
   }
   if (const auto* transpose = std::get_if<Transpose>(&node.op)) {
-    return transpose_once(builder, operands[0], transpose->order, type.shape);
+    return rewriter.named("merge_transposes",
+                          transpose_once(builder, operands[0], transpose->order, type.shape));
   }
   if (is_any_of<Reshape>(node.op) && operands[0].as<Reshape>() != nullptr) {
-    return reshape_once(builder, operands[0], type.shape);
+    return rewriter.named("merge_reshapes", reshape_once(builder, operands[0], type.shape));
   }
   if (is_any_of<Broadcast>(node.op) && operands[0].as<Broadcast>() != nullptr) {
-    return builder.broadcast(operands[0].operand(0), type.shape);
+    return rewriter.named("merge_broadcasts", builder.broadcast(operands[0].operand(0), type.shape));
   }
-  return is_any_of<Cast>(node.op) ? merge_casts(builder, operands[0], type.dtype) : Value();
+  return is_any_of<Cast>(node.op)
+             ? rewriter.named("merge_casts", merge_casts(builder, operands[0], type.dtype))
+             : Value();
 }
 
 }  // namespace
 
-Graph simplify(const Graph& graph) { return rewrite(graph, simplify_node, reference::fold); }
+Graph simplify(const Graph& graph, RewriteLog& log) {
+  return rewrite(graph, simplify_node, reference::fold, &log);
+}
 
 }  // namespace castiron::passes

@@ -1,4 +1,13 @@
 castiron_component(
   reference
-  SOURCES elementwise.cpp inputs.cpp offsets.cpp products.cpp reductions.cpp reference.cpp views.cpp
+  SOURCES control_flow.cpp
+          elementwise.cpp
+          inputs.cpp
+          interpreter.cpp
+          offsets.cpp
+          ordering.cpp
+          products.cpp
+          reductions.cpp
+          reference.cpp
+          views.cpp
   USES graph support)

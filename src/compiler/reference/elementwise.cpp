@@ -35,6 +35,10 @@ void compute(const graph::Cast& /*cast*/, const Call& call, Tensor& result) {
   map_elements(result, [](auto x) { return x; }, call.operands[0]);
 }
 
+void compute(const graph::Bitcast& /*bitcast*/, const Call& call, Tensor& result) {
+  std::ranges::copy(call.operands[0].bytes(), result.mutable_bytes().begin());
+}
+
 void compute(const graph::Select& /*select*/, const Call& call, Tensor& result) {
   const int64_t width = dtype_bytes(result.dtype());
   const std::byte* condition = call.operands[0].bytes().data();

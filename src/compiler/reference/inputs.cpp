@@ -18,6 +18,7 @@ using graph::GraphInput;
 std::string names_hint(const graph::Graph& graph) {
   std::vector<std::string> names;
   for (const GraphInput& input : graph.inputs) names.push_back(in_quotes(input.name));
+  names.erase(std::unique(names.begin(), names.end()), names.end());
   return names.empty() ? "the model takes no inputs" : "the model takes " + join(names);
 }
 
@@ -30,7 +31,8 @@ void check_names(const graph::Graph& graph, const std::vector<NamedTensor>& give
     if (std::ranges::count(graph.inputs, input.name, &GraphInput::name) == 0) {
       refuse(text("the model has no input named {}", name), names_hint(graph));
     }
-    if (std::ranges::count(given, input.name, &NamedTensor::name) > 1) {
+    if (std::ranges::count(given, input.name, &NamedTensor::name) >
+        std::ranges::count(graph.inputs, input.name, &GraphInput::name)) {
       refuse(text("input {} is given more than once", name));
     }
   }
@@ -63,8 +65,11 @@ BoundInputs bind_inputs(const graph::Graph& graph, const std::vector<NamedTensor
   check_names(graph, given);
   BoundInputs bound;
   std::map<std::string, std::string> origins;
+  std::map<std::string, std::vector<NamedTensor>::const_iterator> unread;
   for (const GraphInput& input : graph.inputs) {
-    const auto found = std::ranges::find(given, input.name, &NamedTensor::name);
+    auto& from = unread.try_emplace(input.name, given.begin()).first->second;
+    const auto found = std::ranges::find(from, given.end(), input.name, &NamedTensor::name);
+    from = found == given.end() ? found : found + 1;
     if (found == given.end() && !input.default_value) {
       refuse(text("input {} is missing", in_quotes(input.name)), names_hint(graph));
     }
@@ -78,7 +83,7 @@ BoundInputs bind_inputs(const graph::Graph& graph, const std::vector<NamedTensor
     bound.tensors.push_back(tensor);
   }
   for (const graph::Check& check : graph.checks) {
-    if (check.condition.evaluate(bound.symbols) >= 0) continue;
+    if (!is_testable(check, bound.symbols) || check.condition.evaluate(bound.symbols) >= 0) continue;
     std::vector<std::string> sizes;
     for (const std::string& symbol : check.condition.names()) {
       sizes.push_back(

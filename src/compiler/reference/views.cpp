@@ -48,6 +48,14 @@ int64_t padding_source(PadMode mode, int64_t position, int64_t size) {
 
 }  // namespace
 
+int64_t Call::checked_index(int64_t index, int64_t size) const {
+  if (index < -size || index >= size) {
+    throw Error(ErrorKind::InvalidInput,
+                graph::in_layer(node.layer, text("index {} is outside an axis of size {}", index, size)));
+  }
+  return index < 0 ? index + size : index;
+}
+
 void compute(const graph::Sizes& sizes, const Call& call, Tensor& result) {
   for (int64_t i = 0; i < result.size(); ++i) result.set_integer(i, sizes.elements[i].evaluate(call.symbols));
 }
@@ -110,13 +118,7 @@ void compute(const graph::Gather& gather, const Call& call, Tensor& result) {
   const int64_t size = data.shape()[gather.axis];
   const auto source = [&](size_t axis, int64_t position) {
     if (std::cmp_not_equal(axis, gather.axis)) return position;
-    const int64_t index = indices.as_integer(position);
-    if (index < -size || index >= size) {
-      throw Error(
-          ErrorKind::InvalidInput,
-          graph::in_layer(call.node.layer, text("index {} is outside an axis of size {}", index, size)));
-    }
-    return index < 0 ? index + size : index;
+    return call.checked_index(indices.as_integer(position), size);
   };
   // The axes of the indices count as one.
   std::vector<int64_t> shape = data.shape();

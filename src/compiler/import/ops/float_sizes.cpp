@@ -61,7 +61,7 @@ class Refolder {
  private:
   std::optional<Fractions> of_integers(Value value, const std::vector<Fractions>& operands) {
     const auto holds_floats = [](Value operand) { return is_float(operand.dtype()); };
-    if (operands.empty()) return std::nullopt;
+    if (operands.empty() || graph::is_any_of<graph::If, graph::While>(value.node().op)) return std::nullopt;
     if (std::ranges::none_of(value.node().operands, holds_floats)) {
       return Fractions{{builder_, builder_.copy(value.node(), numerators(operands))}};
     }
