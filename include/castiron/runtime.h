@@ -8,7 +8,7 @@
 // Threads   An engine is immutable, and any threads may use it at once. A runner serves one call at a time,
 //           from any thread; a call that overlaps another fails. Give each serving thread its own runner.
 // Growth    Option structs start with their own size and gain fields only at the end, where zero is the
-//           default. Structs that the library returns by pointer may also gain fields at the end.
+//           default. Specs, variants and profile entries may also gain fields at the end.
 // Trust     An engine holds native code. Trust it as you would a shared library.
 #ifndef CASTIRON_RUNTIME_H
 #define CASTIRON_RUNTIME_H
@@ -54,7 +54,7 @@ CASTIRON_API const char* castiron_error_message(const castiron_error* error);
 CASTIRON_API const char* castiron_error_hint(const castiron_error* error);
 CASTIRON_API void castiron_error_release(castiron_error* error);
 
-// ---- Tensors ----
+// ---- Values ----
 
 // One of the values below, which are ONNX's.
 typedef int32_t castiron_dtype;
@@ -66,37 +66,66 @@ enum {
   CASTIRON_INT16 = 5,
   CASTIRON_INT32 = 6,
   CASTIRON_INT64 = 7,
-  CASTIRON_BOOL = 9,  // one byte, 0 or 1
+  CASTIRON_BOOL = 9,  // one byte; an input may hold anything but 0 for true
   CASTIRON_FLOAT16 = 10,
   CASTIRON_FLOAT64 = 11,
   CASTIRON_UINT32 = 12,
   CASTIRON_UINT64 = 13,
-  CASTIRON_BFLOAT16 = 16
+  CASTIRON_BFLOAT16 = 16,
+  CASTIRON_FLOAT8_E4M3FN = 17,
+  CASTIRON_FLOAT8_E4M3FNUZ = 18,
+  CASTIRON_FLOAT8_E5M2 = 19,
+  CASTIRON_FLOAT8_E5M2FNUZ = 20,
+  CASTIRON_FLOAT8_E8M0FNU = 24,
+  // An element of these takes the low bits of a whole byte. The rest are ignored in inputs, and 0 in outputs.
+  CASTIRON_UINT4 = 21,
+  CASTIRON_INT4 = 22,
+  CASTIRON_FLOAT4_E2M1FN = 23,
+  CASTIRON_UINT2 = 25,
+  CASTIRON_INT2 = 26
 };
 
-// NumPy's name, such as "float32"; "unknown" if `dtype` is none of the above.
+// The name in NumPy or ml_dtypes, such as "float32"; "unknown" if `dtype` is none of the above.
 CASTIRON_API const char* castiron_dtype_name(castiron_dtype dtype);
 // The size of one element; 0 if `dtype` is none of the above.
 CASTIRON_API size_t castiron_dtype_bytes(castiron_dtype dtype);
 
-// A dense, row-major array that the caller lends to one call. The runtime only reads it.
+// What an input or output is.
+typedef int32_t castiron_kind;
+enum {
+  CASTIRON_TENSOR = 0,    // a dense, row-major array
+  CASTIRON_SEQUENCE = 1,  // a list of tensors of one type, each of any shape with up to 8 axes
+  CASTIRON_ABSENT = 2     // an optional that holds nothing
+};
+
+// A value that the caller lends to one call. The runtime only reads it. Fields of other kinds are ignored.
 typedef struct castiron_input {
   const char* name;
+  // A tensor.
   castiron_dtype dtype;
   size_t rank;
   const int64_t* shape;
   const void* data;       // at any alignment; may be NULL if there are no elements
   const void* extension;  // reserved: must be NULL
+  castiron_kind kind;
+  // A sequence's tensors, which need no names.
+  const struct castiron_input* items;
+  size_t item_count;
 } castiron_input;
 
-// A dense, row-major array that the runtime allocates and the caller owns.
+// A value that the runtime allocates and the caller owns. Fields of other kinds are zero.
 typedef struct castiron_output {
   const char* name;
   castiron_dtype dtype;
+  // A tensor.
   size_t rank;
   const int64_t* shape;
   void* data;  // aligned to 64 bytes
   size_t bytes;
+  castiron_kind kind;
+  // A sequence's tensors, which are released with it.
+  const struct castiron_output* items;
+  size_t item_count;
 } castiron_output;
 
 CASTIRON_API void castiron_output_release(castiron_output* output);
@@ -105,10 +134,12 @@ CASTIRON_API void castiron_output_release(castiron_output* output);
 typedef struct castiron_tensor_spec {
   const char* name;
   castiron_dtype dtype;
-  size_t rank;
+  size_t rank;                    // 0 for a sequence
   const int64_t* shape;           // -1 for a free axis
   const char* const* axis_names;  // a free axis's name or formula; "" for a fixed one
-  bool optional;                  // an input that may be left out
+  castiron_kind kind;             // CASTIRON_TENSOR or CASTIRON_SEQUENCE
+  bool optional;                  // it may be absent; such an input may also be left out
+  bool has_default;               // an input that takes a value from the model if it is left out
 } castiron_tensor_spec;
 
 // ---- Engines ----
@@ -165,6 +196,10 @@ typedef struct castiron_runner_options {
   int64_t threads;
   // The name of the variant to run. The default is the best usable one.
   const char* variant;
+  // If set, a long call asks this on its own thread, about ten times a second, whether to stop as if
+  // cancelled.
+  bool (*should_stop)(void* context);
+  void* should_stop_context;
 } castiron_runner_options;
 
 // A runner owns threads and working memory. The first runner of a variant also packs the weights, which later
@@ -185,17 +220,22 @@ CASTIRON_CHECKED castiron_error* castiron_runner_run(castiron_runner* runner, co
                                                      size_t input_count, castiron_output** outputs,
                                                      size_t output_count);
 
+// Makes the call in progress, if there is one, fail with CASTIRON_CANCELLED once its current kernel ends. Any
+// thread or signal handler may call it.
+CASTIRON_API void castiron_runner_cancel(castiron_runner* runner);
+
 // ---- Profiles ----
 
 typedef struct castiron_profile castiron_profile;
 
-// One kernel launch.
+// One kernel launch, summed over the times that it ran.
 typedef struct castiron_profile_entry {
   const char* const* layers;  // the model's layers that it computes, the main one first
   size_t layer_count;
   const char* kernel;  // its schedule, for people
   double seconds;
   int64_t flops;  // the layers' operation count
+  int64_t count;  // how many times it ran: more than once in a loop
 } castiron_profile_entry;
 
 // Runs the model once, timing each launch, and discards the outputs.
@@ -203,7 +243,7 @@ CASTIRON_CHECKED castiron_error* castiron_runner_profile(castiron_runner* runner
                                                          const castiron_input* inputs, size_t input_count,
                                                          castiron_profile** profile);
 
-// The launches that ran, in order. An index out of range gives NULL.
+// The launches that ran, in the program's order. An index out of range gives NULL.
 CASTIRON_API size_t castiron_profile_count(const castiron_profile* profile);
 CASTIRON_API const castiron_profile_entry* castiron_profile_at(const castiron_profile* profile, size_t index);
 CASTIRON_API void castiron_profile_release(castiron_profile* profile);

@@ -82,7 +82,7 @@ template <> inline constexpr castiron_dtype kDTypeOf<uint64_t> = CASTIRON_UINT64
 using Input = castiron_input;
 
 inline Input input(const char* name, castiron_dtype dtype, std::span<const int64_t> shape, const void* data) {
-  return {name, dtype, shape.size(), shape.data(), data, nullptr};
+  return {name, dtype, shape.size(), shape.data(), data, nullptr, CASTIRON_TENSOR, nullptr, 0};
 }
 
 template <typename T>
@@ -91,32 +91,75 @@ Input input(const char* name, std::span<const int64_t> shape, const T* data) {
   return input(name, kDTypeOf<T>, shape, data);
 }
 
-// Owns its elements, and may outlive the runner and the engine.
-class Output {
+// `items` are tensors, which need no names.
+inline Input sequence_input(const char* name, std::span<const Input> items) {
+  return {name, 0, 0, nullptr, nullptr, nullptr, CASTIRON_SEQUENCE, items.data(), items.size()};
+}
+
+inline Input absent_input(const char* name) {
+  return {name, 0, 0, nullptr, nullptr, nullptr, CASTIRON_ABSENT, nullptr, 0};
+}
+
+// An output, or one tensor of a sequence, that something else owns.
+class OutputView {
  public:
-  explicit Output(castiron_output* output) : output_(output) {}
+  explicit OutputView(const castiron_output* output) : output_(output) {}
 
   std::string_view name() const { return output_->name; }
+  castiron_kind kind() const { return output_->kind; }
   castiron_dtype dtype() const { return output_->dtype; }
-  std::span<const int64_t> shape() const { return {output_->shape, output_->rank}; }
-  std::span<std::byte> bytes() const { return {static_cast<std::byte*>(output_->data), output_->bytes}; }
+
+  // Of a tensor.
+  std::span<const int64_t> shape() const { return {tensor().shape, output_->rank}; }
+  std::span<std::byte> bytes() const { return {static_cast<std::byte*>(tensor().data), output_->bytes}; }
 
   template <typename T>
     requires(kDTypeOf<T> != 0)
   std::span<T> elements() const {
     if (kDTypeOf<T> != dtype()) {
-      throw Error(CASTIRON_INVALID_ARGUMENT, "output '" + std::string(name()) + "' holds " +
-                                                 castiron_dtype_name(dtype()) + ", not " +
-                                                 castiron_dtype_name(kDTypeOf<T>));
+      refuse(std::string("holds ") + castiron_dtype_name(dtype()) + ", not " +
+             castiron_dtype_name(kDTypeOf<T>));
     }
-    return {static_cast<T*>(output_->data), output_->bytes / sizeof(T)};
+    return {static_cast<T*>(tensor().data), output_->bytes / sizeof(T)};
   }
 
-  // Hands the output to the caller, who then calls castiron_output_release.
-  castiron_output* release() { return output_.release(); }
+  // Of a sequence.
+  std::vector<OutputView> items() const {
+    require(CASTIRON_SEQUENCE);
+    std::vector<OutputView> views;
+    for (size_t i = 0; i < output_->item_count; ++i) views.emplace_back(output_->items + i);
+    return views;
+  }
 
  private:
-  detail::Owned<castiron_output, castiron_output_release> output_;
+  const castiron_output& tensor() const {
+    require(CASTIRON_TENSOR);
+    return *output_;
+  }
+
+  void require(castiron_kind wanted) const {
+    if (kind() == wanted) return;
+    if (kind() == CASTIRON_ABSENT) refuse("is absent");
+    refuse(wanted == CASTIRON_TENSOR ? "is a sequence, not a tensor" : "is a tensor, not a sequence");
+  }
+
+  [[noreturn]] void refuse(const std::string& predicate) const {
+    throw Error(CASTIRON_INVALID_ARGUMENT, "output '" + std::string(name()) + "' " + predicate);
+  }
+
+  const castiron_output* output_;
+};
+
+// Owns its elements, and may outlive the runner and the engine.
+class Output : public OutputView {
+ public:
+  explicit Output(castiron_output* output) : OutputView(output), owned_(output) {}
+
+  // Hands the output to the caller, who then calls castiron_output_release.
+  castiron_output* release() { return owned_.release(); }
+
+ private:
+  detail::Owned<castiron_output, castiron_output_release> owned_;
 };
 
 struct Axis {
@@ -127,8 +170,12 @@ struct Axis {
 struct TensorSpec {
   std::string name;
   castiron_dtype dtype = 0;
-  std::vector<Axis> shape;
-  bool optional = false;
+  std::vector<Axis> shape;  // empty for a sequence
+  castiron_kind kind = CASTIRON_TENSOR;
+  bool optional = false;  // it may be absent
+  bool has_default = false;
+
+  bool may_be_left_out() const { return optional || has_default; }
 };
 
 struct Variant {
@@ -141,12 +188,16 @@ struct ProfileEntry {
   std::string kernel;
   double seconds = 0;
   int64_t flops = 0;
+  int64_t count = 0;
 };
 
 struct RunnerOptions {
   std::string device = "auto";
   int64_t threads = 0;  // 0: the physical cores that the process may use
   std::string variant;  // empty: the best usable one
+  // See castiron_runner_options.
+  bool (*should_stop)(void* context) = nullptr;
+  void* should_stop_context = nullptr;
 };
 
 class Runner {
@@ -174,11 +225,17 @@ class Runner {
     const detail::Owned<castiron_profile, castiron_profile_release> owned(profile);
     std::vector<ProfileEntry> entries;
     while (const castiron_profile_entry* entry = castiron_profile_at(profile, entries.size())) {
-      entries.push_back(
-          {{entry->layers, entry->layers + entry->layer_count}, entry->kernel, entry->seconds, entry->flops});
+      entries.push_back({{entry->layers, entry->layers + entry->layer_count},
+                         entry->kernel,
+                         entry->seconds,
+                         entry->flops,
+                         entry->count});
     }
     return entries;
   }
+
+  // Stops the call in progress, if there is one, from any thread.
+  void cancel() { castiron_runner_cancel(runner_.get()); }
 
   castiron_runner* get() const { return runner_.get(); }
 
@@ -233,8 +290,9 @@ class Engine {
   }
 
   Runner runner(const RunnerOptions& options = {}) const {
-    const castiron_runner_options c_options = {sizeof(c_options), detail::c_string(options.device),
-                                               options.threads, detail::c_string(options.variant)};
+    const castiron_runner_options c_options = {sizeof(c_options),   detail::c_string(options.device),
+                                               options.threads,     detail::c_string(options.variant),
+                                               options.should_stop, options.should_stop_context};
     castiron_runner* runner = nullptr;
     detail::check(castiron_runner_create(get(), &c_options, &runner));
     return {runner, castiron_engine_output_count(get())};
@@ -250,7 +308,8 @@ class Engine {
     while (const castiron_tensor_spec* spec = spec_at(get(), result.size())) {
       std::vector<Axis> shape(spec->rank);
       for (size_t i = 0; i < shape.size(); ++i) shape[i] = {spec->shape[i], spec->axis_names[i]};
-      result.push_back({spec->name, spec->dtype, std::move(shape), spec->optional});
+      result.push_back(
+          {spec->name, spec->dtype, std::move(shape), spec->kind, spec->optional, spec->has_default});
     }
     return result;
   }

@@ -121,7 +121,7 @@ std::vector<std::string> InputFiles::input_names(std::span<const TensorSpec> spe
   }
   std::vector<std::string> open;
   for (const TensorSpec& spec : specs) {
-    if (!spec.optional && std::ranges::count(stated, spec.name) == 0) open.push_back(spec.name);
+    if (!spec.may_be_left_out() && std::ranges::count(stated, spec.name) == 0) open.push_back(spec.name);
   }
   std::vector<std::string> names;
   size_t next = 0;

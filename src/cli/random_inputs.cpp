@@ -98,7 +98,7 @@ std::vector<NamedTensor> with_random_inputs(std::vector<NamedTensor> feeds, std:
   AxisSizes known = known_sizes(feeds, specs, sizes);
   std::mt19937_64 generator;
   for (const TensorSpec& spec : specs) {
-    if (spec.optional || std::ranges::count(feeds, spec.name, &NamedTensor::name) > 0) continue;
+    if (spec.may_be_left_out() || std::ranges::count(feeds, spec.name, &NamedTensor::name) > 0) continue;
     feeds.push_back({spec.name, random_tensor(static_cast<DType>(spec.dtype),
                                               resolved(wanted_axes(spec, sizes), known), generator)});
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string_view>
 
+#include "format/parts.h"
 #include "support/dtype.h"
 #include "support/text.h"
 
@@ -10,6 +11,7 @@ namespace castiron::format {
 namespace {
 
 constexpr uint32_t kMaxRegisters = 1U << 26;
+constexpr uint32_t kMaxPoolBlocks = 1U << 20;
 
 struct Flaw {
   std::string description;
@@ -55,6 +57,45 @@ void check_spec(const TensorSpec& spec, const Engine& engine) {
           "an input's default does not fit it");
 }
 
+using Specs = flatbuffers::Vector<flatbuffers::Offset<TensorSpec>>;
+
+bool fits_its_part(const TensorSpec& spec) {
+  const auto& shape = *spec.shape();
+  const auto dtype = static_cast<DType>(spec.dtype());
+  switch (spec.part()) {
+    case Part::Tensor: return true;
+    case Part::Presence: return dtype == DType::Bool && shape.size() == 0;
+    case Part::Elements: return shape.size() == 1;
+    case Part::Shapes:
+      return dtype == DType::Int64 && shape.size() == 2 && shape.Get(1)->size() == kShapeRowSize;
+  }
+  return false;
+}
+
+void check_signature(const Specs& specs, const Engine& engine) {
+  const TensorSpec* unfinished = nullptr;  // the part before, if it needs another
+  for (const TensorSpec* spec : specs) {
+    check_spec(*spec, engine);
+    const Part part = spec->part();
+    require(fits_its_part(*spec) && (part == Part::Tensor || spec->default_weight() < 0),
+            "a part of a sequence or an optional has the wrong type");
+    const bool follows_elements = unfinished != nullptr && unfinished->part() == Part::Elements;
+    require((part == Part::Shapes) == follows_elements &&
+                (unfinished == nullptr || (part != Part::Presence &&
+                                           spec->name()->string_view() == unfinished->name()->string_view())),
+            "the parts of a sequence or an optional are out of order");
+    unfinished = part == Part::Presence || part == Part::Elements ? spec : nullptr;
+  }
+  require(unfinished == nullptr, "a sequence or an optional lacks a part");
+}
+
+std::optional<uint32_t> result_of(const Instruction& instruction) {
+  if (const Compute* compute = instruction.operation_as_Compute()) return compute->result();
+  if (const ReadSize* read = instruction.operation_as_ReadSize()) return read->result();
+  if (const BindAxis* bind = instruction.operation_as_BindAxis()) return bind->result();
+  return std::nullopt;
+}
+
 class ProgramChecker {
  public:
   ProgramChecker(const Engine& engine, const Variant& variant, const Program& program)
@@ -63,19 +104,22 @@ class ProgramChecker {
   void check() const {
     require(program_.registers() <= kMaxRegisters && program_.constants()->size() <= program_.registers(),
             "a program has an impossible number of registers");
+    require(program_.pool_blocks() <= kMaxPoolBlocks, "a program has an impossible number of blocks");
     // A load program with nothing to do may have no registers at all.
     if (loads_ && program_.registers() == 0 && program_.buffers()->size() == 0 &&
         program_.setup()->size() == 0 && program_.body()->size() == 0) {
       return;
     }
     check_register(program_.arena_bytes());
+    if (!loads_) check_outputs();
     for (const Buffer* buffer : *program_.buffers()) check_buffer(*buffer);
     for (const Instruction* instruction : *program_.setup()) {
-      require(instruction->operation_type() != Operation::Launch, "a program's setup launches a kernel");
+      require(instruction->operation_type() <= Operation::Check,
+              "a program's setup does more than compute sizes");
       check_instruction(*instruction);
     }
     for (const Instruction* instruction : *program_.body()) check_instruction(*instruction);
-    if (!loads_) check_outputs();
+    check_setup_is_left_alone();
   }
 
  private:
@@ -83,6 +127,32 @@ class ProgramChecker {
 
   void check_registers(const flatbuffers::Vector<uint32_t>& indices) const {
     for (const uint32_t index : indices) check_register(index);
+  }
+
+  const Buffer& buffer_at(uint32_t index) const {
+    require_index("buffer", index, program_.buffers()->size());
+    return *program_.buffers()->Get(index);
+  }
+
+  // The setup runs only when the input shapes change, so its results must last from one run to the next.
+  void check_setup_is_left_alone() const {
+    const std::vector<bool> written = written_by_body(program_);
+    const auto lasts = [&](uint32_t index) {
+      if (written[index])
+        throw Flaw{text("a program's body writes register {}, which belongs to its setup", index)};
+    };
+    lasts(program_.arena_bytes());
+    for (const Instruction* instruction : *program_.setup()) {
+      if (const std::optional<uint32_t> result = result_of(*instruction)) lasts(*result);
+      if (const Check* check = instruction->operation_as_Check()) lasts(check->condition());
+      if (const Compute* compute = instruction->operation_as_Compute()) {
+        lasts(compute->left());
+        lasts(compute->right());
+      }
+    }
+    for (const OutputShape* output : *program_.outputs()) {
+      if (!loads_ && !output->late()) std::for_each(output->axes()->begin(), output->axes()->end(), lasts);
+    }
   }
 
   void check_outputs() const {
@@ -125,6 +195,23 @@ class ProgramChecker {
       check_registers(*check->values());
     } else if (const Launch* launch = instruction.operation_as_Launch()) {
       check_launch(*launch);
+    } else if (const ReadSize* read = instruction.operation_as_ReadSize()) {
+      check_register(read->result());
+      buffer_at(read->buffer());
+    } else if (const JumpUnless* jump = instruction.operation_as_JumpUnless()) {
+      check_register(jump->condition());
+      require(jump->target() <= program_.body()->size(), "a jump leaves its program");
+    } else if (const Reserve* reserve = instruction.operation_as_Reserve()) {
+      const Buffer& buffer = buffer_at(reserve->buffer());
+      require(buffer.space() == Space::Pool ||
+                  (buffer.space() == Space::Output && program_.outputs()->Get(buffer.index())->late()),
+              "a program reserves a buffer that is neither in a block nor a late output");
+    } else if (const Copy* copy = instruction.operation_as_Copy()) {
+      check_register(copy->offset());
+      buffer_at(copy->source());
+      const Space space = buffer_at(copy->target()).space();
+      require(space != Space::Input && space != Space::Weight && (loads_ || space != Space::Packed),
+              "a program copies into memory that it may only read");
     } else {
       throw Flaw{"an instruction is unknown"};
     }
@@ -132,8 +219,9 @@ class ProgramChecker {
 
   void check_launch(const Launch& launch) const {
     require_index("kernel", launch.kernel(), variant_.kernels()->size());
-    for (const uint32_t index : *launch.buffers()) require_index("buffer", index, program_.buffers()->size());
-    if (launch.prefetch() >= 0) require_index("buffer", launch.prefetch(), program_.buffers()->size());
+    for (const uint32_t index : *launch.buffers()) buffer_at(index);
+    if (launch.prefetch() >= 0) buffer_at(launch.prefetch());
+    if (launch.rounds() >= 0) check_register(launch.rounds());
     check_registers(*launch.scalars());
     for (const uint32_t index : {launch.tasks(), launch.scratch_bytes(), launch.flops()})
       check_register(index);
@@ -162,11 +250,27 @@ void check_variant(const Variant& variant, const Engine& engine, uint64_t data_b
 
 }  // namespace
 
+std::vector<uint32_t> buffers_of(const Instruction& instruction) {
+  if (const Launch* launch = instruction.operation_as_Launch())
+    return {launch->buffers()->begin(), launch->buffers()->end()};
+  if (const ReadSize* read = instruction.operation_as_ReadSize()) return {read->buffer()};
+  if (const Copy* copy = instruction.operation_as_Copy()) return {copy->source(), copy->target()};
+  return {};
+}
+
+std::vector<bool> written_by_body(const Program& program) {
+  std::vector<bool> written(program.registers());
+  for (const Instruction* instruction : *program.body()) {
+    if (const std::optional<uint32_t> result = result_of(*instruction)) written[*result] = true;
+  }
+  return written;
+}
+
 std::optional<std::string> find_flaw(const Engine& engine, uint64_t data_bytes) {
   try {
     for (const Weight* weight : *engine.weights()) check_weight(*weight, data_bytes);
-    for (const TensorSpec* spec : *engine.inputs()) check_spec(*spec, engine);
-    for (const TensorSpec* spec : *engine.outputs()) check_spec(*spec, engine);
+    check_signature(*engine.inputs(), engine);
+    check_signature(*engine.outputs(), engine);
     require(engine.variants()->size() > 0, "it has no variant");
     for (const Variant* variant : *engine.variants()) check_variant(*variant, engine, data_bytes);
   } catch (const Flaw& flaw) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "format/engine_generated.h"
 
@@ -12,6 +13,12 @@ namespace castiron::format {
 inline bool fits_within(uint64_t offset, uint64_t size, uint64_t limit) {
   return offset <= limit && size <= limit - offset;
 }
+
+// The buffers whose contents an instruction reads or writes.
+std::vector<uint32_t> buffers_of(const Instruction& instruction);
+
+// For each register of a program whose instructions are valid, whether the body writes it.
+std::vector<bool> written_by_body(const Program& program);
 
 // Describes the first index, extent or type that is out of range. What depends on the values of registers
 // is left to the executor.

@@ -1,6 +1,7 @@
 castiron_component(runtime_core USES format SOURCES
-  cpu_count.cpp engine.cpp executor.cpp fork.cpp host_cpu.cpp input_binder.cpp input_errors.cpp
-  loaded_variant.cpp output.cpp pages.cpp plan.cpp registers.cpp runner.cpp thread_pool.cpp variant_choice.cpp)
+  cpu_count.cpp engine.cpp executor.cpp fork.cpp host_cpu.cpp input_binder.cpp input_errors.cpp interruption.cpp
+  launcher.cpp loaded_variant.cpp output.cpp pages.cpp registers.cpp rounds.cpp runner.cpp signature.cpp spaces.cpp
+  thread_pool.cpp variant_choice.cpp)
 
 add_library(castiron_runtime SHARED c_api.cpp)
 target_link_libraries(castiron_runtime PRIVATE castiron_runtime_core)

@@ -138,7 +138,9 @@ castiron::runtime::RunnerSettings settings_from(const castiron_runner_options* o
   }
   return {.device = options->device != nullptr ? options->device : "",
           .threads = options->threads,
-          .variant = options->variant != nullptr ? options->variant : ""};
+          .variant = options->variant != nullptr ? options->variant : "",
+          .should_stop = options->should_stop,
+          .should_stop_context = options->should_stop_context};
 }
 
 }  // namespace
@@ -256,6 +258,10 @@ castiron_error* castiron_runner_run(castiron_runner* runner, const castiron_inpu
   });
 }
 
+void castiron_runner_cancel(castiron_runner* runner) {
+  if (runner != nullptr) runner->cancel();
+}
+
 castiron_error* castiron_runner_profile(castiron_runner* runner, const castiron_input* inputs,
                                         size_t input_count, castiron_profile** profile) {
   return create(profile, "profile", [&] {
@@ -265,7 +271,7 @@ castiron_error* castiron_runner_profile(castiron_runner* runner, const castiron_
       std::vector<const char*>& layers = result->layers.emplace_back();
       for (const std::string& layer : time.layers) layers.push_back(layer.c_str());
       result->entries.push_back(
-          {layers.data(), layers.size(), time.kernel.c_str(), time.seconds, time.flops});
+          {layers.data(), layers.size(), time.kernel.c_str(), time.seconds, time.flops, time.count});
     }
     return result.release();
   });

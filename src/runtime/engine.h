@@ -23,6 +23,8 @@ class Engine {
   const format::EngineReader& reader() const { return reader_; }
   const std::vector<castiron_tensor_spec>& inputs() const { return inputs_.specs(); }
   const std::vector<castiron_tensor_spec>& outputs() const { return outputs_.specs(); }
+  const Signature& input_signature() const { return inputs_; }
+  const Signature& output_signature() const { return outputs_; }
   // Best first.
   const std::vector<castiron_variant>& variants() const { return variants_; }
 

@@ -1,138 +1,100 @@
 #include "runtime/executor.h"
 
-#include <limits>
-#include <string>
-#include <utility>
+#include <algorithm>
+#include <cstring>
 
-#include "support/align.h"
+#include "format/validate.h"
 
 namespace castiron::runtime {
 namespace {
 
-// A core's prefetcher stays inside a page, so it never pulls in another worker's scratch.
-constexpr uint64_t kScratchAlignment = 4096;
+// A piece of this size takes much longer to copy than to hand to another worker.
+constexpr int64_t kCopyPieceBytes = int64_t{1} << 17;
+
+void copy_bytes(ThreadPool& pool, std::span<const std::byte> source, std::byte* target) {
+  const struct Job {
+    std::span<const std::byte> source;
+    std::byte* target;
+  } job = {source, target};
+  const auto work = [](const void* context, int64_t begin, int64_t end, int /*worker*/) {
+    const Job& shared = *static_cast<const Job*>(context);
+    const int64_t first = begin * kCopyPieceBytes;
+    const int64_t last = std::min<int64_t>(end * kCopyPieceBytes, std::ssize(shared.source));
+    std::memcpy(shared.target + first, shared.source.data() + first, last - first);
+  };
+  pool.run((std::ssize(source) - 1) / kCopyPieceBytes + 1, work, &job);
+}
 
 }  // namespace
 
-void Executor::adopt(Plan plan) {
-  steps_.clear();
-  pointers_.clear();
-  patches_.clear();
-  plan_ = std::move(plan);
-  reserve_memory(plan_);
-
-  // Steps point into the table, which therefore must not move.
-  size_t pointer_count = 0;
-  for (const PlannedLaunch& launch : plan_.launches) pointer_count += launch.buffers.size() + 1;
-  pointers_.reserve(pointer_count);
-  for (const PlannedLaunch& launch : plan_.launches) add_step(launch);
-}
-
-void Executor::reserve_memory(const Plan& plan) {
-  const uint64_t arena_bytes = align_up(plan.arena_bytes, kScratchAlignment);
-  scratch_stride_ = align_up(plan.scratch_bytes, kScratchAlignment);
-  uint64_t bytes = 0;
-  if (__builtin_mul_overflow(scratch_stride_, pool_.workers(), &bytes) ||
-      __builtin_add_overflow(bytes, arena_bytes, &bytes)) {
-    bytes = std::numeric_limits<uint64_t>::max();
-  }
-  if (memory_.data() == nullptr || bytes > memory_.size()) {
-    memory_ = Pages();
-    memory_ = Pages(bytes, "the model's intermediate results");
-  }
-  scratch_ = memory_.data() + arena_bytes;
-}
-
-void Executor::add_step(const PlannedLaunch& launch) {
-  std::byte* entry = image_.code.data() + image_.variant->kernels()->Get(launch.source->kernel())->entry();
-  Step step = {.executor = this,
-               .function = reinterpret_cast<format::KernelFunction>(entry),
-               .buffers = pointers_.data() + pointers_.size(),
-               .scalars = launch.scalars.data(),
-               .tasks = launch.tasks,
-               .first_patch = patches_.size()};
-  for (const Place& place : launch.buffers) add_pointer(place);
-  // The next launch's plain weights are not in memory yet.
-  if (launch.prefetch && launch.prefetch->size > 0 && launch.prefetch->space != format::Space::Weight) {
-    add_pointer(*launch.prefetch);
-    step.prefetch = &pointers_.back();
-    step.prefetch_share = launch.prefetch->size / pool_.workers();
-  }
-  step.end_patch = patches_.size();
-  steps_.push_back(step);
-}
-
-void Executor::add_pointer(const Place& place) {
-  if (place.space == format::Space::Arena) {
-    pointers_.push_back(memory_.data() + place.offset);
-  } else if (place.space == format::Space::Packed) {
-    pointers_.push_back(image_.packed.data() + place.offset);
-  } else {
-    patches_.push_back({pointers_.size(), place});
-    pointers_.push_back(nullptr);
+Executor::Executor(const LoadedProgram& loaded, ThreadPool& pool, Interruption& interruption)
+    : reader_(loaded.reader),
+      pool_(pool),
+      interruption_(interruption),
+      registers_(loaded.program),
+      spaces_(loaded, registers_),
+      launcher_(loaded, registers_, spaces_, pool, interruption) {
+  uint32_t launches = 0;
+  for (const format::Instruction* instruction : *loaded.program.body()) {
+    steps_.push_back({instruction->operation_type(), launches, instruction->operation()});
+    if (steps_.back().kind == format::Operation::Launch) ++launches;
   }
 }
 
-void Executor::launch(size_t index, const Externals& externals) {
-  const Step& step = steps_[index];
-  for (size_t i = step.first_patch; i < step.end_patch; ++i) {
-    const auto& [pointer, place] = patches_[i];
-    std::byte* base = place.space == format::Space::Output
-                          ? externals.outputs[place.index]
-                          : const_cast<std::byte*>(externals.sources[place.index]);
-    // A store, even of the same value, would take the line from the workers' caches.
-    if (pointers_[pointer] != base + place.offset) pointers_[pointer] = base + place.offset;
-  }
-  pool_.run(step.tasks, run_tasks, &step);
-  if (first_fault_) [[unlikely]] {
-    throw_fault(*plan_.launches[index].source);
-  }
+void Executor::set_up(std::span<const Shape> input_shapes) {
+  registers_.set_up(input_shapes);
+  spaces_.set_up();
 }
 
-void Executor::run_tasks(const void* context, int64_t begin, int64_t end, int worker) {
-  const Step& step = *static_cast<const Step*>(context);
-  Executor& executor = *step.executor;
-  format::KernelFault fault = {};
-  format::KernelCall call = {.size = sizeof(call),
-                             .buffers = step.buffers,
-                             .scalars = step.scalars,
-                             .task_count = step.tasks,
-                             .worker = worker,
-                             .worker_count = executor.pool_.workers(),
-                             .scratch = executor.scratch_ + executor.scratch_stride_ * worker,
-                             .fault = &fault};
-  if (step.prefetch != nullptr) {
-    const int64_t offset = step.prefetch_share * worker & -format::kBufferAlignment;
-    call.prefetch = static_cast<const std::byte*>(*step.prefetch) + offset;
-    call.prefetch_bytes = step.prefetch_share;
-  }
-  for (call.task = begin; call.task < end; ++call.task) {
-    step.function(&call);
-    if (fault.code != 0) [[unlikely]] {
-      executor.record_fault(call.task, fault);
-      return;
+size_t Executor::step(size_t position) {
+  const Step& step = steps_[position];
+  switch (step.kind) {
+    case format::Operation::Launch: launcher_.launch(step.launch); break;
+    case format::Operation::BindAxis: registers_.bind(step.as<format::BindAxis>()); break;
+    case format::Operation::Compute: registers_.compute(step.as<format::Compute>()); break;
+    case format::Operation::Check: registers_.enforce(step.as<format::Check>()); break;
+    case format::Operation::ReadSize: read_size(step.as<format::ReadSize>()); break;
+    case format::Operation::Reserve: spaces_.reserve(step.as<format::Reserve>()); break;
+    case format::Operation::Copy: copy(step.as<format::Copy>()); break;
+    case format::Operation::JumpUnless: {
+      const auto& jump = step.as<format::JumpUnless>();
+      if (registers_[jump.condition()] > 0) break;
+      if (jump.target() <= position) interruption_.throw_if_wanted();
+      return jump.target();
     }
+    case format::Operation::NONE: break;
   }
+  return position + 1;
 }
 
-// The lowest task's fault is kept, so that the message does not depend on timing.
-void Executor::record_fault(int64_t task, const format::KernelFault& fault) {
-  const std::scoped_lock lock(fault_mutex_);
-  if (!first_fault_ || task < first_fault_->task) first_fault_ = {task, fault};
+const format::Launch* Executor::active_launch(size_t position) const {
+  if (steps_[position].kind != format::Operation::Launch) return nullptr;
+  const auto& launch = steps_[position].as<format::Launch>();
+  return launcher_.has_work(launch) ? &launch : nullptr;
 }
 
-void Executor::throw_fault(const format::Launch& launch) {
-  const auto [code, value] = first_fault_->fault;
-  first_fault_.reset();
-  const flatbuffers::String* layer = launch.layers()->size() > 0 ? launch.layers()->Get(0) : nullptr;
-  if (launch.faults() == nullptr || code < 1 || code > launch.faults()->size()) {
-    throw InternalError(in_layer(layer, text("its kernel reports the unknown fault {}", code)));
+void Executor::read_size(const format::ReadSize& read) {
+  const std::span<const std::byte> bytes = spaces_.locate(spaces_.buffer(read.buffer()));
+  int64_t value = 0;
+  if (bytes.size() < sizeof(value))
+    throw reader_.damaged(text("its program reads a size from {} bytes", bytes.size()));
+  std::memcpy(&value, bytes.data(), sizeof(value));
+  registers_.set(read.result(), value);
+}
+
+void Executor::copy(const format::Copy& copy) {
+  const format::BufferT& from = spaces_.buffer(copy.source());
+  std::span<const std::byte> source = spaces_.locate(from);
+  if (source.empty()) return;
+  const uint64_t generation = spaces_.generation();
+  const std::span<std::byte> target = spaces_.locate(spaces_.buffer(copy.target()));
+  if (generation != spaces_.generation()) source = spaces_.locate(from);
+  const int64_t offset = registers_[copy.offset()];
+  if (!format::fits_within(offset, source.size(), target.size())) {
+    throw reader_.damaged(text("its program copies {} bytes to offset {} of a buffer of {}", source.size(),
+                               offset, target.size()));
   }
-  std::string message = printable(launch.faults()->Get(static_cast<uint32_t>(code - 1))->string_view());
-  if (const size_t gap = message.find("{}"); gap != std::string::npos) {
-    message.replace(gap, 2, std::to_string(value));
-  }
-  throw Error(ErrorKind::InvalidInput, in_layer(layer, message), "check the values that reach this layer");
+  copy_bytes(pool_, source, target.data() + offset);
 }
 
 }  // namespace castiron::runtime

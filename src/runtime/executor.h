@@ -1,90 +1,57 @@
-// Launches the kernels of a plan on the CPU.
+// Follows a program's instructions.
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
-#include <mutex>
-#include <optional>
 #include <span>
 #include <vector>
 
-#include "format/kernel_abi.h"
-#include "runtime/pages.h"
-#include "runtime/plan.h"
-#include "runtime/thread_pool.h"
+#include "runtime/launcher.h"
 
 namespace castiron::runtime {
 
-// A variant's code and packed weights, in memory.
-struct VariantImage {
-  const format::Variant* variant = nullptr;
-  Pages code;
-  Pages packed;
-};
-
-// Where the buffers lie that an executor does not own, by their index.
-struct Externals {
-  std::span<const std::byte* const> sources;  // a run's inputs, or a load's plain weights
-  std::span<std::byte* const> outputs;
-};
-
-// Owns the arena and the scratch memory. All that can be is worked out in adopt(), so that a launch is
-// little more than a call, and workers find its arguments in their caches from the run before.
+// It allocates only when it needs more memory than ever before, and for outputs.
 class Executor {
  public:
-  Executor(const VariantImage& image, ThreadPool& pool) : image_(image), pool_(pool) {}
+  Executor(const LoadedProgram& loaded, ThreadPool& pool, Interruption& interruption);
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
 
-  void adopt(Plan plan);
-  const Plan& plan() const { return plan_; }
+  // Needed first, and whenever the input shapes change. They fit the engine's inputs, and must last until the
+  // next call; a load program takes none.
+  void set_up(std::span<const Shape> input_shapes);
 
-  // Runs one of the plan's launches, inside a ThreadPool::Session. A kernel's fault is an Error.
-  void launch(size_t index, const Externals& externals);
+  size_t body_size() const { return steps_.size(); }
+  // Executes one instruction of the body, inside a ThreadPool::Session, and returns the position of the next.
+  size_t step(size_t position);
+
+  // The instruction at `position`, if it is a launch that the registers now give something to do.
+  const format::Launch* active_launch(size_t position) const;
+
+  const Registers& registers() const { return registers_; }
+  Spaces& spaces() { return spaces_; }
 
  private:
-  // An entry of `pointers_` that must be set for each launch.
-  struct Patch {
-    size_t pointer;
-    Place place;
-  };
-
   struct Step {
-    Executor* executor;
-    format::KernelFunction function;
-    void* const* buffers;
-    const int64_t* scalars;
-    int64_t tasks;
-    void* const* prefetch;  // null if there is none
-    int64_t prefetch_share;
-    size_t first_patch;
-    size_t end_patch;
+    format::Operation kind;
+    uint32_t launch;  // how many launches precede it
+    const void* operation;
+
+    template <typename T>
+    const T& as() const {
+      return *static_cast<const T*>(operation);
+    }
   };
 
-  struct FirstFault {
-    int64_t task;
-    format::KernelFault fault;
-  };
+  void read_size(const format::ReadSize& read);
+  void copy(const format::Copy& copy);
 
-  void reserve_memory(const Plan& plan);
-  void add_step(const PlannedLaunch& launch);
-  void add_pointer(const Place& place);
-  static void run_tasks(const void* context, int64_t begin, int64_t end, int worker);
-  void record_fault(int64_t task, const format::KernelFault& fault);
-  [[noreturn]] void throw_fault(const format::Launch& launch);
-
-  const VariantImage& image_;
+  const format::EngineReader& reader_;
   ThreadPool& pool_;
-  Plan plan_;
-
-  Pages memory_;  // the arena, then each worker's scratch
-  std::byte* scratch_ = nullptr;
-  uint64_t scratch_stride_ = 0;
-
+  Interruption& interruption_;
+  Registers registers_;
+  Spaces spaces_;
+  Launcher launcher_;
   std::vector<Step> steps_;
-  std::vector<void*> pointers_;
-  std::vector<Patch> patches_;
-
-  std::mutex fault_mutex_;
-  std::optional<FirstFault> first_fault_;
 };
 
 }  // namespace castiron::runtime

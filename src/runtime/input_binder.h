@@ -1,8 +1,10 @@
-// Holds a call's inputs against the model's, and puts them in its order.
+// Holds a call's inputs against the model's, and turns them into the tensors that its program reads.
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "castiron/runtime.h"
@@ -20,20 +22,31 @@ class InputBinder {
   // Throws unless axes of the same name have the same size.
   void check_agreement() const;
 
+  // One for each part.
   const std::vector<Shape>& shapes() const { return shapes_; }
   const std::vector<const std::byte*>& data() const { return data_; }
 
  private:
+  enum class State : uint8_t { Unbound, Absent, Bound };
+
   size_t find(const char* name, size_t position) const;
   void bind_given(size_t index, const castiron_input& input);
-  void bind_defaults();
+  void bind_tensor(size_t part, const castiron_input& input);
+  void bind_sequence(size_t index, const castiron_input& input);
+  void bind_rest();
+  void bind_absent(size_t index);
+  int64_t size_of_name(const char* name) const;
+  // Gives a part the binder's own copy as its elements.
+  void use_copy(size_t part);
 
   const Engine& engine_;
+  const Signature& signature_;
   const LoadedVariant& loaded_;
-  std::vector<size_t> element_bytes_;
+  std::vector<State> states_;  // for each input
+
   std::vector<Shape> shapes_;
-  std::vector<const std::byte*> data_;  // null until an input is bound
-  std::vector<std::vector<std::byte>> aligned_copies_;
+  std::vector<const std::byte*> data_;
+  std::vector<std::vector<std::byte>> copies_;
 };
 
 }  // namespace castiron::runtime

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "format/parts.h"
 #include "runtime/registers.h"
 
 namespace castiron::runtime {
@@ -25,8 +26,19 @@ std::vector<std::string> axis_texts(const castiron_tensor_spec& spec) {
 std::string shape_text(const castiron_tensor_spec& spec) { return text("[{}]", join(axis_texts(spec))); }
 
 std::string described(const castiron_tensor_spec& spec) {
-  return text("{} ({} {})", in_quotes(spec.name), dtype_name(static_cast<DType>(spec.dtype)),
-              shape_text(spec));
+  const std::string_view dtype = dtype_name(static_cast<DType>(spec.dtype));
+  return text("{} ({}{})", in_quotes(spec.name), spec.optional ? "optional " : "",
+              spec.kind == CASTIRON_SEQUENCE ? text("sequence of {}", dtype)
+                                             : text("{} {}", dtype, shape_text(spec)));
+}
+
+std::string kind_text(castiron_kind kind) {
+  switch (kind) {
+    case CASTIRON_TENSOR: return "a tensor";
+    case CASTIRON_SEQUENCE: return "a sequence";
+    case CASTIRON_ABSENT: return "absent";
+    default: return text("of the unknown kind {}", kind);
+  }
 }
 
 std::optional<std::string> missing_axis_hint(const castiron_tensor_spec& spec, const Shape& shape) {
@@ -123,13 +135,34 @@ Error missing_inputs(std::span<const castiron_tensor_spec* const> specs) {
           text("give {}", join(descriptions))};
 }
 
-Error wrong_dtype(const castiron_tensor_spec& spec, castiron_dtype dtype) {
-  const std::optional<DType> given = dtype_from_number(dtype);
-  const std::string_view wanted = dtype_name(static_cast<DType>(spec.dtype));
+std::string Given::subject() const {
+  return item ? text("item {} of input {}", *item, in_quotes(spec.name))
+              : text("input {}", in_quotes(spec.name));
+}
+
+Error wrong_kind(const Given& given, castiron_kind kind, castiron_kind wanted) {
   return {ErrorKind::InvalidInput,
-          text("input {} has {}, but the model takes {}", in_quotes(spec.name),
-               given ? text("type {}", dtype_name(*given)) : text("the unknown type {}", dtype), wanted),
+          text("{} is {}, but the model takes {}", given.subject(), kind_text(kind), kind_text(wanted)),
+          text("give {}", described(given.spec))};
+}
+
+Error wrong_dtype(const Given& given, castiron_dtype dtype) {
+  const std::optional<DType> known = dtype_from_number(dtype);
+  const std::string_view wanted = dtype_name(static_cast<DType>(given.spec.dtype));
+  return {ErrorKind::InvalidInput,
+          text("{} has {}, but the model takes {}", given.subject(),
+               known ? text("type {}", dtype_name(*known)) : text("the unknown type {}", dtype), wanted),
           text("convert it to {}", wanted)};
+}
+
+Error rank_too_high(const Given& given, size_t rank) {
+  return {ErrorKind::InvalidInput, text("{} has rank {}, but a tensor in a sequence may have at most {} axes",
+                                        given.subject(), rank, format::kMaxSequenceRank)};
+}
+
+Error wrong_length(const castiron_tensor_spec& spec, std::string_view noun, int64_t count, int64_t wanted) {
+  return {ErrorKind::InvalidInput, text("the sequence {} has {} {}, but the model takes {}",
+                                        in_quotes(spec.name), count, noun, wanted)};
 }
 
 Error wrong_shape(const castiron_tensor_spec& spec, std::span<const int64_t> shape) {

@@ -4,6 +4,9 @@
 #include <functional>
 #include <utility>
 
+#include "format/kernel_abi.h"
+#include "format/validate.h"
+#include "runtime/executor.h"
 #include "support/align.h"
 
 namespace castiron::runtime {
@@ -27,35 +30,38 @@ class Loader {
     for (const format::WeightCopy* copy : *image.variant->copies()) {
       read(weight(copy->weight()), image.packed.data() + copy->packed_offset());
     }
-    Executor executor(image, pool_);
-    executor.adopt(make_plan(reader_, *image.variant, *image.variant->load(), {}));
-    const std::vector<PlannedLaunch>& launches = executor.plan().launches;
+    const format::Program& program = *image.variant->load();
+    Interruption never;
+    Executor executor({reader_, image, program}, pool_, never);
+    executor.set_up({});
 
     uint64_t staging_bytes = 0;
-    for (const PlannedLaunch& launch : launches) {
+    for (const format::Instruction* instruction : *program.body()) {
       uint64_t bytes = 0;
-      for (const uint32_t index : plain_weights(launch)) bytes += staged_bytes(index);
+      for (const uint32_t index : plain_weights(program, *instruction)) bytes += staged_bytes(index);
       staging_bytes = std::max(staging_bytes, bytes);
     }
     const Pages staging(staging_bytes, "the weights");
     std::vector<const std::byte*> staged(reader_.metadata().weights()->size());
-    for (size_t i = 0; i < launches.size(); ++i) {
+    executor.spaces().set_sources(staged);
+    for (size_t position = 0; position < executor.body_size(); position = executor.step(position)) {
       std::byte* next = staging.data();
-      for (const uint32_t index : plain_weights(launches[i])) {
+      for (const uint32_t index : plain_weights(program, *program.body()->Get(position))) {
         read(weight(index), next);
         staged[index] = next;
         next += staged_bytes(index);
       }
-      executor.launch(i, {.sources = staged});
     }
   }
 
  private:
-  static std::vector<uint32_t> plain_weights(const PlannedLaunch& launch) {
+  static std::vector<uint32_t> plain_weights(const format::Program& program,
+                                             const format::Instruction& instruction) {
     std::vector<uint32_t> indices;
-    for (const Place& place : launch.buffers) {
-      if (place.space == format::Space::Weight && std::ranges::count(indices, place.index) == 0) {
-        indices.push_back(place.index);
+    for (const uint32_t used : format::buffers_of(instruction)) {
+      const format::Buffer& buffer = *program.buffers()->Get(used);
+      if (buffer.space() == format::Space::Weight && std::ranges::count(indices, buffer.index()) == 0) {
+        indices.push_back(buffer.index());
       }
     }
     return indices;

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "format/container.h"
-#include "runtime/executor.h"
 #include "runtime/pages.h"
+#include "runtime/program.h"
 #include "runtime/thread_pool.h"
 
 namespace castiron::runtime {
@@ -13,10 +13,10 @@ namespace castiron::runtime {
 // All that runners share. It is read-only, and needs nothing more from the engine's file.
 struct LoadedVariant {
   VariantImage image;
-  std::vector<Pages> input_defaults;  // empty for an input that has none
+  std::vector<Pages> input_defaults;  // empty for a part that has none
 };
 
-// Maps the code and runs the load program. Only one launch's plain weights are in memory at a time.
+// Maps the code and runs the load program. Only one instruction's plain weights are in memory at a time.
 LoadedVariant load_variant(const format::EngineReader& reader, const format::Variant& variant,
                            ThreadPool& pool);
 

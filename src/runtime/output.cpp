@@ -3,28 +3,124 @@
 #include <algorithm>
 #include <cstring>
 #include <new>
+#include <utility>
 
 #include "format/kernel_abi.h"
+#include "format/parts.h"
 #include "runtime/pages.h"
+#include "runtime/registers.h"
+#include "support/align.h"
+#include "support/dtype.h"
+#include "support/error.h"
 
 namespace castiron::runtime {
+namespace {
 
-OwnedOutput allocate_output(const castiron_tensor_spec& spec, const PlannedOutput& planned) {
-  const auto bytes = static_cast<size_t>(planned.bytes);
-  const size_t name_offset = sizeof(castiron_output) + planned.shape.size() * sizeof(int64_t);
-  const size_t name_bytes = std::strlen(spec.name) + 1;
-  // Aligning by hand is several times quicker than aligned_alloc.
-  size_t room = bytes + format::kBufferAlignment;
-  auto* block = static_cast<std::byte*>(std::malloc(name_offset + name_bytes + room));
-  if (block == nullptr) throw_out_of_memory(bytes, text("output {}", in_quotes(spec.name)));
+using format::kBufferAlignment;
+using Sizes = std::span<const int64_t>;
 
-  auto* shape = reinterpret_cast<int64_t*>(block + sizeof(castiron_output));
-  std::ranges::copy(planned.shape, shape);
-  const auto* name = static_cast<const char*>(std::memcpy(block + name_offset, spec.name, name_bytes));
-  void* data = block + name_offset + name_bytes;
-  std::align(format::kBufferAlignment, bytes, data, room);
-  prefer_huge_pages(static_cast<std::byte*>(data), bytes);
-  return OwnedOutput(new (block) castiron_output{name, spec.dtype, planned.shape.size(), shape, data, bytes});
+uint64_t bytes_of(Sizes shape, castiron_dtype dtype) {
+  const std::optional<int64_t> bytes = try_tensor_bytes(shape, dtype_bytes(static_cast<DType>(dtype)));
+  return bytes ? *bytes : kOverflowedBytes;
+}
+
+// Lays out an output in one allocation: the structs, the shapes, the name, then the elements.
+class OutputWriter {
+ public:
+  OutputWriter(const char* name, castiron_dtype dtype, size_t items, size_t axes, uint64_t bytes) {
+    const size_t shapes_offset = (1 + items) * sizeof(castiron_output);
+    const size_t name_offset = shapes_offset + axes * sizeof(int64_t);
+    const size_t data_offset = name_offset + std::strlen(name) + 1;
+    // Aligning by hand is several times quicker than aligned_alloc.
+    size_t room = bytes + kBufferAlignment;
+    auto* block =
+        static_cast<std::byte*>(could_be_in_memory(bytes) ? std::malloc(data_offset + room) : nullptr);
+    if (block == nullptr) throw_out_of_memory(bytes, text("output {}", in_quotes(name)));
+
+    const auto* own_name =
+        static_cast<char*>(std::memcpy(block + name_offset, name, data_offset - name_offset));
+    output_.reset(new (block) castiron_output{.name = own_name, .dtype = dtype});
+    next_shape_ = reinterpret_cast<int64_t*>(block + shapes_offset);
+    void* data = block + data_offset;
+    next_data_ = static_cast<std::byte*>(std::align(kBufferAlignment, bytes, data, room));
+    prefer_huge_pages(next_data_, bytes);
+  }
+
+  // Gives the output itself, or one of its items, a shape and room for elements.
+  void place(castiron_output& tensor, Sizes shape, uint64_t bytes) {
+    tensor.rank = shape.size();
+    tensor.shape = next_shape_;
+    tensor.data = next_data_;
+    tensor.bytes = bytes;
+    next_shape_ = std::ranges::copy(shape, next_shape_).out;
+    next_data_ += align_up(bytes, kBufferAlignment);
+  }
+
+  castiron_output& output() const { return *output_; }
+  OwnedOutput finish() { return std::move(output_); }
+
+ private:
+  OwnedOutput output_;
+  int64_t* next_shape_;
+  std::byte* next_data_;
+};
+
+Sizes item_shape(const castiron_output& shapes, size_t item) {
+  const int64_t* row = static_cast<const int64_t*>(shapes.data) + item * format::kShapeRowSize;
+  ensure(row[0] >= 0 && row[0] <= format::kMaxSequenceRank, "an output sequence has a tensor of rank {}",
+         row[0]);
+  const Sizes shape(row + 1, row[0]);
+  ensure(std::ranges::all_of(shape, [](int64_t size) { return size >= 0; }),
+         "an output sequence has a negative size");
+  return shape;
+}
+
+OwnedOutput split_sequence(const castiron_output& elements, const castiron_output& shapes) {
+  const auto count = static_cast<size_t>(shapes.shape[0]);
+  size_t axes = 0;
+  uint64_t unclaimed = elements.bytes;
+  for (size_t i = 0; i < count; ++i) {
+    const Sizes shape = item_shape(shapes, i);
+    axes += shape.size();
+    ensure(!__builtin_sub_overflow(unclaimed, bytes_of(shape, elements.dtype), &unclaimed),
+           "an output sequence has fewer elements than its shapes need");
+  }
+  ensure(unclaimed == 0, "an output sequence has more elements than its shapes need");
+
+  OutputWriter writer(elements.name, elements.dtype, count, axes, elements.bytes + count * kBufferAlignment);
+  castiron_output& sequence = writer.output();
+  sequence.kind = CASTIRON_SEQUENCE;
+  sequence.items = &sequence + 1;
+  sequence.item_count = count;
+  const auto* next = static_cast<const std::byte*>(elements.data);
+  for (size_t i = 0; i < count; ++i) {
+    castiron_output& item =
+        *new (&sequence + 1 + i) castiron_output{.name = sequence.name, .dtype = sequence.dtype};
+    const Sizes shape = item_shape(shapes, i);
+    writer.place(item, shape, bytes_of(shape, item.dtype));
+    std::memcpy(item.data, next, item.bytes);
+    next += item.bytes;
+  }
+  return writer.finish();
+}
+
+}  // namespace
+
+OwnedOutput allocate_tensor(const char* name, castiron_dtype dtype, Sizes shape) {
+  const uint64_t bytes = bytes_of(shape, dtype);
+  OutputWriter writer(name, dtype, 0, shape.size(), bytes);
+  writer.place(writer.output(), shape, bytes);
+  return writer.finish();
+}
+
+OwnedOutput join_output(const castiron_tensor_spec& spec, std::span<OwnedOutput> parts) {
+  if (spec.optional && *static_cast<const uint8_t*>(parts[0]->data) == 0) {
+    OutputWriter writer(spec.name, spec.dtype, 0, 0, 0);
+    writer.output().kind = CASTIRON_ABSENT;
+    return writer.finish();
+  }
+  if (spec.kind == CASTIRON_TENSOR) return std::move(parts.back());
+  return split_sequence(*parts[parts.size() - 2], *parts.back());
 }
 
 }  // namespace castiron::runtime

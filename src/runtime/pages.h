@@ -3,9 +3,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <string_view>
 
 namespace castiron::runtime {
+
+// Stands for a size that does not fit in 64 bits.
+inline constexpr uint64_t kOverflowedBytes = std::numeric_limits<uint64_t>::max();
 
 // Zero-filled and aligned to a page. Large ones ask for huge pages, which spare kernels most TLB misses.
 class Pages {
@@ -20,14 +24,24 @@ class Pages {
   std::byte* data() const { return data_; }
   uint64_t size() const { return size_; }
 
+  // Makes room for `bytes`, perhaps at another address. The contents stay, and so do the pages that hold
+  // them; after a failure nothing has changed.
+  bool try_grow(uint64_t bytes);
+  void grow(uint64_t bytes, std::string_view purpose);
+
   // Each ends all writing.
   void make_read_only();
   void make_executable();
 
  private:
+  bool try_map(uint64_t bytes);
+
   std::byte* data_ = nullptr;
   uint64_t size_ = 0;
 };
+
+// False for more than the machine's memory and swap, which the system may promise and then kill for.
+bool could_be_in_memory(uint64_t bytes);
 
 // Asks for huge pages for all those that lie wholly inside this range.
 void prefer_huge_pages(std::byte* data, uint64_t bytes);

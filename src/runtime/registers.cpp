@@ -1,25 +1,27 @@
 #include "runtime/registers.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "format/validate.h"
 #include "support/error.h"
 
 namespace castiron::runtime {
 namespace {
 
-[[noreturn]] void throw_overflow() {
-  throw Error(ErrorKind::InvalidInput,
-              "the inputs are too large: a size that follows from them overflows 64 bits",
-              "check the inputs' shapes");
+std::optional<int64_t> add(int64_t left, int64_t right) {
+  int64_t sum = 0;
+  if (__builtin_add_overflow(left, right, &sum)) return std::nullopt;
+  return sum;
 }
 
-int64_t multiply(int64_t left, int64_t right) {
+std::optional<int64_t> multiply(int64_t left, int64_t right) {
   int64_t product = 0;
-  if (__builtin_mul_overflow(left, right, &product)) throw_overflow();
+  if (__builtin_mul_overflow(left, right, &product)) return std::nullopt;
   return product;
 }
 
-int64_t floor_divide(int64_t left, int64_t right) {
+std::optional<int64_t> floor_divide(int64_t left, int64_t right) {
   if (right == 0 || right == -1) return multiply(left, right);
   return left / right - (left % right != 0 && (left < 0) != (right < 0) ? 1 : 0);
 }
@@ -30,12 +32,10 @@ int64_t floor_modulo(int64_t left, int64_t right) {
   return rest != 0 && (rest < 0) != (right < 0) ? rest + right : rest;
 }
 
-int64_t compute(format::Arithmetic operation, int64_t left, int64_t right) {
+std::optional<int64_t> apply(format::Arithmetic operation, int64_t left, int64_t right) {
   using enum format::Arithmetic;
   switch (operation) {
-    case Add:
-      if (__builtin_add_overflow(left, right, &left)) throw_overflow();
-      return left;
+    case Add: return add(left, right);
     case Mul: return multiply(left, right);
     case FloorDiv: return floor_divide(left, right);
     case Mod: return floor_modulo(left, right);
@@ -47,40 +47,72 @@ int64_t compute(format::Arithmetic operation, int64_t left, int64_t right) {
 
 }  // namespace
 
-Registers::Registers(const format::Program& program, std::span<const Shape> input_shapes)
-    : values_(program.registers()), input_shapes_(input_shapes) {
-  std::copy(program.constants()->begin(), program.constants()->end(), values_.begin());
+Registers::Registers(const format::Program& program)
+    : program_(program), values_(program.registers(), 0), varying_(format::written_by_body(program)) {}
+
+void Registers::set_up(std::span<const Shape> input_shapes) {
+  input_shapes_ = input_shapes;
+  std::copy(program_.constants()->begin(), program_.constants()->end(), values_.begin());
+  for (const format::Instruction* instruction : *program_.setup()) {
+    if (const format::Compute* step = instruction->operation_as_Compute()) {
+      compute(*step);
+    } else if (const format::BindAxis* axis = instruction->operation_as_BindAxis()) {
+      bind(*axis);
+    } else if (const format::Check& check = *instruction->operation_as_Check();
+               (*this)[check.condition()] < 0) {
+      refuse(check, text("the model cannot take {}; give it other sizes", shapes_text()));
+    }
+  }
 }
 
-void Registers::execute(const format::Instruction& instruction) {
-  if (const format::Compute* step = instruction.operation_as_Compute()) {
-    values_[step->result()] = compute(step->operation(), values_[step->left()], values_[step->right()]);
-  } else if (const format::BindAxis* bind = instruction.operation_as_BindAxis()) {
-    values_[bind->result()] = input_shapes_[bind->input()][bind->axis()];
-  } else if (const format::Check* check = instruction.operation_as_Check()) {
-    enforce(*check);
-  }
+void Registers::compute(const format::Compute& compute) {
+  const std::optional<int64_t>& left = values_[compute.left()];
+  const std::optional<int64_t>& right = values_[compute.right()];
+  values_[compute.result()] = left && right ? apply(compute.operation(), *left, *right) : std::nullopt;
 }
 
 void Registers::enforce(const format::Check& check) const {
-  if (values_[check.condition()] >= 0) return;
+  if ((*this)[check.condition()] >= 0) return;
+  refuse(check,
+         "this follows from the inputs' values as well as their shapes; check those that reach this layer");
+}
+
+void Registers::refuse(const format::Check& check, std::string hint) const {
   std::string message;
   for (uint32_t i = 0; i < check.pieces()->size(); ++i) {
     message += printable(check.pieces()->Get(i)->string_view());
-    if (i < check.values()->size()) message += std::to_string(values_[check.values()->Get(i)]);
+    if (i >= check.values()->size()) continue;
+    const std::optional<int64_t> value = values_[check.values()->Get(i)];
+    message += value ? std::to_string(*value) : "(beyond 64 bits)";
   }
+  throw Error(ErrorKind::InvalidInput, in_layer(check.layer(), message), std::move(hint));
+}
+
+std::string Registers::shapes_text() const {
   std::vector<std::string> shapes;
   for (const Shape& shape : input_shapes_) shapes.push_back(list_text(shape));
-  throw Error(ErrorKind::InvalidInput, in_layer(check.layer(), message),
-              text("the model cannot take {} {}; give it other sizes",
-                   shapes.size() == 1 ? "an input of shape" : "inputs of shapes", join(shapes)));
+  return text("{} {}", shapes.size() == 1 ? "an input of shape" : "inputs of shapes", join(shapes));
+}
+
+void Registers::throw_overflow() {
+  throw Error(ErrorKind::InvalidInput,
+              "the inputs are too large: a size that follows from them overflows 64 bits",
+              "check the inputs' shapes, and any values that the model uses as sizes");
+}
+
+std::optional<int64_t> try_tensor_bytes(std::span<const int64_t> shape, int64_t element_bytes) {
+  if (std::ranges::find(shape, 0) != shape.end()) return 0;
+  std::optional<int64_t> bytes = element_bytes;
+  for (const int64_t size : shape) {
+    if (bytes) bytes = multiply(*bytes, size);
+  }
+  return bytes;
 }
 
 int64_t tensor_bytes(std::span<const int64_t> shape, int64_t element_bytes) {
-  if (std::ranges::find(shape, 0) != shape.end()) return 0;
-  int64_t bytes = element_bytes;
-  for (const int64_t size : shape) bytes = multiply(bytes, size);
-  return bytes;
+  const std::optional<int64_t> bytes = try_tensor_bytes(shape, element_bytes);
+  if (!bytes) Registers::throw_overflow();
+  return *bytes;
 }
 
 std::string in_layer(const flatbuffers::String* layer, std::string_view message) {

@@ -32,34 +32,25 @@ int thread_count(int64_t asked) {
 class Runner::Call {
  public:
   explicit Call(Runner& runner) : runner_(runner) {
-    if (!runner.busy_.exchange(true, std::memory_order_acquire)) return;
+    if (runner.interruption_.try_begin()) return;
     throw Error(ErrorKind::InvalidArgument, "the runner is in use by another call",
                 "a runner serves one call at a time; give each thread its own");
   }
 
   ~Call() {
+    runner_.executor_.spaces().release_outputs();
     for (OwnedOutput& output : runner_.outputs_) output.reset();
-    runner_.busy_.store(false, std::memory_order_release);
+    runner_.interruption_.end();
   }
 
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
 
-  // Calls `tick` before the first launch and after each.
-  void execute(std::span<const castiron_input> inputs, const auto& tick) const {
-    runner_.plan_for(inputs);
-    const Plan& plan = runner_.executor_.plan();
-    for (size_t i = 0; i < plan.outputs.size(); ++i) {
-      runner_.outputs_[i] = allocate_output(runner_.engine_->outputs()[i], plan.outputs[i]);
-      runner_.output_data_[i] = static_cast<std::byte*>(runner_.outputs_[i]->data);
-    }
-    const Externals externals = {runner_.binder_.data(), runner_.output_data_};
+  // `step` executes the instruction at a position, and returns the next position.
+  void execute(std::span<const castiron_input> inputs, const auto& step) const {
+    runner_.prepare_for(inputs);
     const ThreadPool::Session session(runner_.pool_);
-    tick();
-    for (size_t i = 0; i < plan.launches.size(); ++i) {
-      runner_.executor_.launch(i, externals);
-      tick();
-    }
+    for (size_t position = 0; position < runner_.executor_.body_size();) position = step(position);
   }
 
  private:
@@ -72,44 +63,59 @@ Runner::Runner(std::shared_ptr<const Engine> engine, const RunnerSettings& setti
       pool_(thread_count(settings.threads)),
       loaded_(engine_->load(variant_, pool_)),
       binder_(*engine_, loaded_),
-      executor_(loaded_.image, pool_),
-      outputs_(engine_->outputs().size()),
-      output_data_(engine_->outputs().size()) {}
+      interruption_(settings.should_stop, settings.should_stop_context),
+      executor_({engine_->reader(), loaded_.image, *loaded_.image.variant->run()}, pool_, interruption_),
+      outputs_(engine_->outputs().size()) {
+  executor_.spaces().set_sources(binder_.data());
+}
 
-void Runner::plan_for(std::span<const castiron_input> inputs) {
+void Runner::prepare_for(std::span<const castiron_input> inputs) {
   binder_.bind(inputs);
-  if (planned_shapes_ == binder_.shapes()) return;
+  if (prepared_ && prepared_shapes_ == binder_.shapes()) return;
   binder_.check_agreement();
-  const format::Variant& variant = *loaded_.image.variant;
-  Plan plan = make_plan(engine_->reader(), variant, *variant.run(), binder_.shapes());
-  planned_shapes_.reset();
-  executor_.adopt(std::move(plan));
-  planned_shapes_ = binder_.shapes();
+  prepared_ = false;
+  prepared_shapes_ = binder_.shapes();
+  executor_.set_up(prepared_shapes_);
+  prepared_ = true;
 }
 
 void Runner::run(std::span<const castiron_input> inputs, std::span<castiron_output*> outputs) {
   const Call call(*this);
-  call.execute(inputs, [] {});
+  call.execute(inputs, [this](size_t position) { return executor_.step(position); });
+  const std::span<OwnedOutput> parts = executor_.spaces().finish_outputs();
+  const Signature& signature = engine_->output_signature();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const size_t first = signature.first_part(i);
+    outputs_[i] =
+        join_output(signature.specs()[i], parts.subspan(first, signature.first_part(i + 1) - first));
+  }
   for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = outputs_[i].release();
 }
 
 std::vector<LaunchTime> Runner::profile(std::span<const castiron_input> inputs) {
   using Clock = std::chrono::steady_clock;
   const Call call(*this);
-  const format::Variant& variant = *loaded_.image.variant;
-  std::vector<Clock::time_point> ticks;
-  ticks.reserve(variant.run()->body()->size() + 1);
-  call.execute(inputs, [&] { ticks.push_back(Clock::now()); });
+  std::vector<LaunchTime> times(executor_.body_size());
+  call.execute(inputs, [&](size_t position) {
+    const format::Launch* launch = executor_.active_launch(position);
+    if (launch == nullptr) return executor_.step(position);
+    LaunchTime& time = times[position];
+    const Clock::time_point start = Clock::now();
+    const size_t next = executor_.step(position);
+    time.seconds += std::chrono::duration<double>(Clock::now() - start).count();
+    time.flops += executor_.registers().peek(launch->flops()).value_or(0);
+    ++time.count;
+    return next;
+  });
 
-  std::vector<LaunchTime> times;
-  for (const PlannedLaunch& launch : executor_.plan().launches) {
-    const std::chrono::duration<double> duration = ticks[times.size() + 1] - ticks[times.size()];
-    LaunchTime& time = times.emplace_back(
-        LaunchTime{.kernel = variant.kernels()->Get(launch.source->kernel())->description()->str(),
-                   .seconds = duration.count(),
-                   .flops = launch.flops});
-    for (const flatbuffers::String* layer : *launch.source->layers()) time.layers.push_back(layer->str());
+  const format::Variant& variant = *loaded_.image.variant;
+  for (uint32_t position = 0; position < times.size(); ++position) {
+    if (times[position].count == 0) continue;
+    const format::Launch& launch = *variant.run()->body()->Get(position)->operation_as_Launch();
+    times[position].kernel = variant.kernels()->Get(launch.kernel())->description()->str();
+    for (const flatbuffers::String* layer : *launch.layers()) times[position].layers.push_back(layer->str());
   }
+  std::erase_if(times, [](const LaunchTime& time) { return time.count == 0; });
   return times;
 }
 

@@ -1,10 +1,8 @@
 // Runs an engine, with threads and working memory of its own.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -24,13 +22,17 @@ struct RunnerSettings {
   std::string_view device;
   int64_t threads = 0;
   std::string_view variant;
+  Interruption::Callback should_stop = nullptr;
+  void* should_stop_context = nullptr;
 };
 
+// Summed over the times that the launch ran.
 struct LaunchTime {
   std::vector<std::string> layers;
   std::string kernel;
-  double seconds;
-  int64_t flops;
+  double seconds = 0;
+  int64_t flops = 0;
+  int64_t count = 0;
 };
 
 // A call that overlaps another is an Error.
@@ -45,24 +47,23 @@ class Runner {
   // `outputs` has a place for each of the engine's, and is written only on success.
   void run(std::span<const castiron_input> inputs, std::span<castiron_output*> outputs);
   std::vector<LaunchTime> profile(std::span<const castiron_input> inputs);
+  void cancel() { interruption_.cancel(); }
 
  private:
   class Call;
 
-  void plan_for(std::span<const castiron_input> inputs);
+  void prepare_for(std::span<const castiron_input> inputs);
 
   std::shared_ptr<const Engine> engine_;
   size_t variant_;
   ThreadPool pool_;
   const LoadedVariant& loaded_;
   InputBinder binder_;
+  Interruption interruption_;
   Executor executor_;
-  std::optional<std::vector<Shape>> planned_shapes_;
-
-  // Those of the call in progress.
-  std::vector<OwnedOutput> outputs_;
-  std::vector<std::byte*> output_data_;
-  std::atomic<bool> busy_ = false;
+  std::vector<Shape> prepared_shapes_;
+  bool prepared_ = false;
+  std::vector<OwnedOutput> outputs_;  // those of the call in progress
 };
 
 }  // namespace castiron::runtime

@@ -14,19 +14,17 @@
 #include "runtime/cpu_count.h"
 #include "runtime/fork.h"
 #include "runtime/futex.h"
+#include "runtime/spin.h"
 #include "support/error.h"
 
 namespace castiron::runtime {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 using std::memory_order_acquire;
 using std::memory_order_relaxed;
 using std::memory_order_release;
 using std::chrono::microseconds;
 
-// Two cache lines, since CPUs fetch them in pairs.
-constexpr size_t kNoSharing = 128;
 // Tasks are claimed in batches once there are more than this many for each worker.
 constexpr int64_t kMostBatchesEach = 256;
 // An idle worker spins this long before it offers its CPU to other threads.
@@ -35,20 +33,6 @@ constexpr microseconds kYieldAfter(50);
 constexpr microseconds kSleepAfter(1000);
 // With more workers than CPUs, the thread that is waited for may need this very CPU.
 constexpr microseconds kCrowdedSleepAfter(5);
-
-// Returns whether `ready` came true within `patience`.
-bool spin_until(Clock::duration patience, const auto& ready) {
-  constexpr int kSpinsPerClockRead = 64;
-  for (std::optional<Clock::time_point> deadline;;) {
-    for (int i = 0; i < kSpinsPerClockRead; ++i) {
-      if (ready()) return true;
-      relax_cpu();
-    }
-    const Clock::time_point now = Clock::now();
-    if (!deadline) deadline = now + patience;
-    if (now >= *deadline) return false;
-  }
-}
 
 // Lets threads sleep until another changes what they wait for, at no cost to it while none sleeps.
 // The change, and `ready`'s reading of it, must be sequentially consistent.

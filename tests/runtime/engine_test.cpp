@@ -21,8 +21,10 @@ void expect_works(runtime::Runner runner) {
 TEST(Engine, ShowsItsSignature) {
   const Engine engine = affine().engine();
   const auto shape = ElementsAre(FieldsAre(-1, "batch"), FieldsAre(3, ""));
-  EXPECT_THAT(engine.inputs(), ElementsAre(FieldsAre("x", CASTIRON_FLOAT32, shape, false)));
-  EXPECT_THAT(engine.outputs(), ElementsAre(FieldsAre("y", CASTIRON_FLOAT32, shape, false)));
+  EXPECT_THAT(engine.inputs(),
+              ElementsAre(FieldsAre("x", CASTIRON_FLOAT32, shape, CASTIRON_TENSOR, false, false)));
+  EXPECT_THAT(engine.outputs(),
+              ElementsAre(FieldsAre("y", CASTIRON_FLOAT32, shape, CASTIRON_TENSOR, false, false)));
 }
 
 TEST(Engine, RunsTheBestVariantThatFitsOrTheNamedOne) {

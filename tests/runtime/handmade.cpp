@@ -60,14 +60,6 @@ ProgramWriter::ProgramWriter(format::ProgramT& program, std::vector<format::Kern
   constant(0);  // for every register that a test leaves unset
 }
 
-template <typename Operation>
-Operation& ProgramWriter::append(std::vector<std::unique_ptr<format::InstructionT>>& list,
-                                 Operation operation) {
-  format::OperationUnion& stored = list.emplace_back(std::make_unique<format::InstructionT>())->operation;
-  stored.Set(std::move(operation));
-  return *static_cast<Operation*>(stored.value);
-}
-
 Register ProgramWriter::constant(int64_t value) {
   ensure(program_.constants.size() < kConstantRegisters, "a hand-made program has too many constants");
   program_.constants.push_back(value);
@@ -100,9 +92,17 @@ format::LaunchT& ProgramWriter::launch(format::KernelFunction kernel, std::vecto
                                                .tasks = tasks});
 }
 
-void ProgramWriter::output(std::vector<Register> axes) {
+void ProgramWriter::output(std::vector<Register> axes, bool late) {
   program_.outputs.push_back(
-      std::make_unique<format::OutputShapeT>(format::OutputShapeT{.axes = std::move(axes)}));
+      std::make_unique<format::OutputShapeT>(format::OutputShapeT{.axes = std::move(axes), .late = late}));
+}
+
+Register ProgramWriter::read_input(uint32_t input) {
+  return then(format::ReadSizeT{.result = variable(), .buffer = buffer(Input, input, constant(8))}).result;
+}
+
+Register ProgramWriter::scaled(Register left, int64_t factor) {
+  return then(format::ComputeT{{}, variable(), format::Arithmetic::Mul, left, constant(factor)}).result;
 }
 
 Handmade::Handmade() {
@@ -120,8 +120,9 @@ format::TensorSpecT& Handmade::input(const std::string& name, const std::vector<
   return *engine_.inputs.emplace_back(make_spec(name, shape, dtype));
 }
 
-void Handmade::output(const std::string& name, const std::vector<std::string>& shape, DType dtype) {
-  engine_.outputs.push_back(make_spec(name, shape, dtype));
+format::TensorSpecT& Handmade::output(const std::string& name, const std::vector<std::string>& shape,
+                                      DType dtype) {
+  return *engine_.outputs.emplace_back(make_spec(name, shape, dtype));
 }
 
 uint32_t Handmade::weight(const std::vector<float>& values) {
@@ -192,6 +193,48 @@ Handmade affine() {
   run.launch(combine_row<std::plus<>>,
              {product, run.buffer(Packed, 0, row, 64), run.buffer(Output, 0, bytes)}, batch)
       .layers = {"shift"};
+  return made;
+}
+
+Handmade counting() {
+  using enum format::Arithmetic;
+  Handmade made;
+  made.input("n", {}, DType::Int64);
+  made.output("y", {"count"}, DType::Int64);
+  ProgramWriter run = made.run();
+  const Register zero = run.constant(0);
+  const Register eight = run.constant(8);
+  const Register done = run.variable();
+  const Register left = run.variable();
+  const Register bytes = run.variable();
+  const uint32_t next = run.buffer(Arena, 0, eight);
+  const uint32_t list = run.block(bytes);
+  run.arena(eight);
+
+  const Register n = run.read_input(0);
+  run.then(
+      format::CheckT{.condition = n, .layer = "range", .pieces = {"cannot count to ", ""}, .values = {n}});
+  run.then(format::ComputeT{{}, left, Add, n, zero});
+  for (const Register each : {done, bytes}) run.then(format::ComputeT{{}, each, Add, zero, zero});
+  const uint32_t top = run.position();
+  format::JumpUnlessT& leave = run.then(format::JumpUnlessT{.condition = left});
+  format::LaunchT& write = run.launch([](const Call* call) { *buffer<int64_t>(call, 0) = call->scalars[0]; },
+                                      {next}, run.constant(1));
+  write.scalars = {done};
+  write.flops = eight;
+  const Register offset = run.scaled(done, 8);
+  run.then(format::ComputeT{{}, bytes, Add, bytes, eight});
+  run.then(format::ReserveT{.buffer = list, .keep = true});
+  run.then(format::CopyT{.source = next, .target = list, .offset = offset});
+  run.then(format::ComputeT{{}, done, Add, done, run.constant(1)});
+  run.then(format::ComputeT{{}, left, Add, left, run.constant(-1)});
+  run.then(format::JumpUnlessT{.condition = zero, .target = top});
+  leave.target = run.position();
+
+  const uint32_t result = run.buffer(Output, 0, bytes);
+  run.output({done}, true);
+  run.then(format::ReserveT{.buffer = result});
+  run.then(format::CopyT{.source = list, .target = result, .offset = zero});
   return made;
 }
 

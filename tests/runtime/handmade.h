@@ -36,12 +36,29 @@ class ProgramWriter {
   void check(format::CheckT check);
   uint32_t buffer(format::Space space, uint32_t index, Register size, int64_t offset = 0);
   format::LaunchT& launch(format::KernelFunction kernel, std::vector<uint32_t> buffers, Register tasks);
-  void output(std::vector<Register> axes);
+  void output(std::vector<Register> axes, bool late = false);
   void arena(Register bytes) { program_.arena_bytes = bytes; }
+
+  // For the body.
+  Register variable() { return program_.registers++; }
+  uint32_t position() const { return program_.body.size(); }
+  template <typename Operation>
+  Operation& then(Operation operation) {
+    return append(program_.body, std::move(operation));
+  }
+  // The int64 at the start of an input.
+  Register read_input(uint32_t input);
+  // `left` times `factor`, computed by the body.
+  Register scaled(Register left, int64_t factor);
+  uint32_t block(Register size) { return buffer(format::Space::Pool, program_.pool_blocks++, size); }
 
  private:
   template <typename Operation>
-  static Operation& append(std::vector<std::unique_ptr<format::InstructionT>>& list, Operation operation);
+  static Operation& append(std::vector<std::unique_ptr<format::InstructionT>>& list, Operation operation) {
+    format::OperationUnion& stored = list.emplace_back(std::make_unique<format::InstructionT>())->operation;
+    stored.Set(std::move(operation));
+    return *static_cast<Operation*>(stored.value);
+  }
 
   format::ProgramT& program_;
   std::vector<format::KernelFunction>& kernels_;
@@ -55,7 +72,8 @@ class Handmade {
   // An axis is a number, or the name of a free one.
   format::TensorSpecT& input(const std::string& name, const std::vector<std::string>& shape,
                              DType dtype = DType::Float32);
-  void output(const std::string& name, const std::vector<std::string>& shape, DType dtype = DType::Float32);
+  format::TensorSpecT& output(const std::string& name, const std::vector<std::string>& shape,
+                              DType dtype = DType::Float32);
   uint32_t weight(const std::vector<float>& values);
 
   format::EngineT& metadata() { return engine_; }
@@ -82,6 +100,10 @@ Handmade affine();
 // How often affine()'s load program has run.
 int affine_loads();
 std::vector<float> run_affine(runtime::Runner& runner, const std::vector<float>& x);
+
+// y = [0, 1, ..., n - 1] for an int64 scalar n, made by a loop that appends to a block. Layer "range" refuses
+// a negative n.
+Handmade counting();
 
 // what() of the runtime::Error that `action` throws, whose status must be `status`.
 std::string failure(castiron_status status, const std::function<void()>& action);

@@ -125,7 +125,7 @@ TEST(Inputs, KernelsGetAlignedDataOrTheDefault) {
   EXPECT_THAT(runner.run({runtime::input("x", CASTIRON_FLOAT32, Sizes{2}, &storage[1])})[0].elements<float>(),
               ElementsAre(1, 2));
   EXPECT_THAT(runner.run({})[0].elements<float>(), ElementsAre(7, 8));
-  EXPECT_TRUE(made.engine().inputs()[0].optional);
+  EXPECT_TRUE(made.engine().inputs()[0].has_default);
 }
 
 }  // namespace

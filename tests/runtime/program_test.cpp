@@ -161,7 +161,9 @@ TEST(Program, SurvivesAnArenaBeyondAnyMemory) {
   Handmade made = affine();
   ProgramWriter run = made.run();
   const Register extra = run.compute(Arithmetic::Add, run.axis(0, 0), run.constant(-1));
-  run.arena(run.compute(Arithmetic::Add, run.times(extra, int64_t{1} << 58), run.constant(12)));
+  const Register bytes = run.compute(Arithmetic::Add, run.times(extra, int64_t{1} << 58), run.constant(12));
+  run.arena(bytes);
+  run.launch([](const Call*) {}, {run.buffer(Arena, 0, bytes)}, run.constant(1));
   runtime::Runner runner = made.runner();
   for (int i = 0; i < 2; ++i) {
     EXPECT_THAT(run_affine(runner, {1, 1, 1}), ElementsAre(12, 24, 36));
