@@ -198,6 +198,9 @@ void Launcher::throw_fault(const format::Launch& launch) {
   if (launch.faults() == nullptr || code < 1 || code > launch.faults()->size()) {
     throw InternalError(in_layer(layer, text("its kernel reports the unknown fault {}", code)));
   }
+  if (launch.fault_layers() != nullptr && code <= launch.fault_layers()->size()) {
+    layer = launch.fault_layers()->Get(static_cast<uint32_t>(code - 1));
+  }
   std::string message = printable(launch.faults()->Get(static_cast<uint32_t>(code - 1))->string_view());
   if (const size_t gap = message.find("{}"); gap != std::string::npos) {
     message.replace(gap, 2, std::to_string(value));

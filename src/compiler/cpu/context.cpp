@@ -7,6 +7,17 @@ namespace castiron::cpu {
 using fusion::BufferId;
 using fusion::Storage;
 
+size_t least_regret(std::span<const Candidate> candidates, std::span<const Estimate> estimates) {
+  std::vector<double> regret(candidates.size());
+  for (const Estimate& estimate : estimates) {
+    std::vector<double> cycles;
+    for (const Candidate& candidate : candidates) cycles.push_back(candidate.cycles(estimate));
+    const double best = std::ranges::min(cycles);
+    for (size_t i = 0; i < cycles.size(); ++i) regret[i] = std::max(regret[i], cycles[i] / best);
+  }
+  return std::ranges::min_element(regret) - regret.begin();
+}
+
 Context::Context(const CpuTarget& target, std::vector<Estimate> estimates,
                  std::vector<fusion::Buffer> buffers)
     : target_(&target), estimates_(std::move(estimates)), schedule_{.buffers = std::move(buffers)} {}
@@ -36,22 +47,37 @@ BufferId Context::derive(const std::string& key, const Dim& bytes,
   return buffer;
 }
 
+void Context::begin(const fusion::Group& group) {
+  layers_ = group.layers;
+  has_work_ = min(product(group.result.shape()), 1);
+}
+
+void Context::begin(const fusion::Chain& chain) {
+  layers_.clear();
+  for (const fusion::Group& group : chain.groups) {
+    for (const std::string& layer : group.layers) {
+      if (std::ranges::count(layers_, layer) == 0) layers_.push_back(layer);
+    }
+  }
+  has_work_ = 1;
+}
+
 void Context::add(kernel::Step step, const Dim& flops) {
-  step.layers = group_->layers;
+  step.layers = layers_;
   step.flops = flops;
-  fusion::Buffer& output = schedule_.buffers[step.output];
+  fusion::Buffer& output = schedule_.buffers[step.outputs.front()];
   if (output.storage == Storage::Derived) {
     if (output.bytes.is_constant() && step.tasks.is_constant() &&
         std::ranges::all_of(step.scalars, &Dim::is_constant) &&
         std::ranges::all_of(step.buffers, [&](BufferId buffer) { return is_known_at_load(buffer); })) {
-      schedule_.load.push_back(std::move(step));
+      schedule_.load.emplace_back(std::move(step));
       return;
     }
     output.storage = Storage::Temporary;
   }
   // A size of zero leaves nothing to write, whatever the kernel's own count of tasks comes to.
-  step.tasks *= min(product(group_->result.shape()), 1);
-  schedule_.run.push_back(std::move(step));
+  step.tasks *= has_work_;
+  schedule_.run.emplace_back(std::move(step));
 }
 
 }  // namespace castiron::cpu

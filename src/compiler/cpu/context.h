@@ -24,6 +24,9 @@ struct Candidate {
   std::function<void()> emit;
 };
 
+// The candidate that is never far behind the best, whichever of the estimates comes true.
+size_t least_regret(std::span<const Candidate> candidates, std::span<const Estimate> estimates);
+
 class Context {
  public:
   Context(const CpuTarget& target, std::vector<Estimate> estimates, std::vector<fusion::Buffer> buffers);
@@ -45,15 +48,18 @@ class Context {
                           const std::function<kernel::Step(fusion::BufferId)>& write);
 
   // The steps that follow belong to `group`.
-  void begin(const fusion::Group& group) { group_ = &group; }
+  void begin(const fusion::Group& group);
+  void begin(const fusion::Chain& chain);
   void add(kernel::Step step, const Dim& flops = 0);
+  void add(const fusion::Control& control) { schedule_.run.emplace_back(control); }
 
   kernel::Schedule finish() { return std::move(schedule_); }
 
  private:
   const CpuTarget* target_;
   std::vector<Estimate> estimates_;
-  const fusion::Group* group_ = nullptr;
+  std::vector<std::string> layers_;
+  Dim has_work_;  // 1 or 0
   std::map<std::string, fusion::BufferId> derived_;
   kernel::Schedule schedule_;
 };

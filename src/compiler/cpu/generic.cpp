@@ -59,22 +59,56 @@ Val reduce_lanes(graph::ReduceOp op, Val vector) {
 
 class GenericKernel {
  public:
-  GenericKernel(const Context& context, const Group& group, Config config)
+  GenericKernel(const Context& context, Writer& writer, const Group& group, Config config)
       : group_(group),
         config_(std::move(config)),
         reduce_(group.anchor ? group.anchor.as<graph::Reduce>() : nullptr),
         domain_(reduce_ != nullptr ? group.anchor.operand(0).shape() : group.result.shape()),
         vector_shape_(sizes_of(domain_, config_.vector_axes)),
         lanes_(choose_lanes(context)),
-        writer_(group.output.buffer) {
-    write();
+        writer_(writer) {}
+
+  std::string description() const {
+    return text("{} lanes={}", reduce_ != nullptr ? "reduce" : "map", lanes_);
   }
 
-  kernel::Step finish() {
-    return writer_.finish(text("{} lanes={}", reduce_ != nullptr ? "reduce" : "map", lanes_));
+  // A task is a range of whole rows of the result or, where rows are long, a range of one row's vectors.
+  void write_tasks() {
+    const Shape& shape = group_.result.shape();
+    const Shape row_shape = sizes_of(shape, row_axes());
+    const Dim rows = product(row_shape);
+    const Dim vectors = ceil_div(row_length(), lanes_);
+
+    const Dim steps =
+        config_.along_reduction ? ceil_div(reduced_count(), lanes_) + 8 : max(reduced_count(), 1);
+    const Dim per_task = max(floor_div(kTaskWork / (kernel::elementwise_cost(group_) + 1), steps), 1);
+    const Dim row_parts = ceil_div(rows, max(floor_div(per_task, max(vectors, 1)), 1));
+    const Dim vector_parts = ceil_div(vectors, per_task);
+
+    const Index task = task_index(writer_, {row_parts, vector_parts});
+    const Share my_rows = share(writer_, task[0], row_parts, rows);
+    const Share my_vectors = share(writer_, task[1], vector_parts, vectors);
+    writer_.each(my_rows.begin, my_rows.end, [&](const Dim& row) {
+      write_row(placed(Index(shape.size()), row_axes(), delinearize(writer_.bounded(row, rows), row_shape)),
+                my_vectors);
+    });
   }
 
-  Dim flops() const { return product(domain_) * kernel::elementwise_cost(group_); }
+  // `outer` are the result's outermost axes, and `wanted` counts their positions.
+  void write_rows(const Axes& outer, const Share& wanted) {
+    const Shape& shape = group_.result.shape();
+    const Axes middle = without(row_axes(), outer);
+    writer_.each(wanted.begin, wanted.end, [&](const Dim& row) {
+      const Shape outer_shape = sizes_of(shape, outer);
+      const Index index = placed(Index(shape.size()), outer,
+                                 delinearize(writer_.bounded(row, product(outer_shape)), outer_shape));
+      each_index(writer_, sizes_of(shape, middle), [&](const Index& positions) {
+        write_row(placed(index, middle, positions), {0, ceil_div(row_length(), lanes_)});
+      });
+    });
+  }
+
+  // Of what has been written.
 
   std::function<double(const Estimate&)> cycles() const {
     const Dim rows =
@@ -99,36 +133,20 @@ class GenericKernel {
 
   Dim reduced_count() const { return reduce_ != nullptr ? product(sizes_of(domain_, reduce_->axes)) : 1; }
 
-  // A task is a range of whole rows of the result or, where rows are long, a range of one row's vectors.
-  void write() {
-    const Shape& shape = group_.result.shape();
-    const Axes row_axes = config_.along_reduction ? group_.order : without(group_.order, config_.vector_axes);
-    const Shape row_shape = sizes_of(shape, row_axes);
-    const Dim rows = product(row_shape);
-    const Dim length = config_.along_reduction ? 1 : product(vector_shape_);
-    const Dim vectors = ceil_div(length, lanes_);
+  Axes row_axes() const {
+    return config_.along_reduction ? group_.order : without(group_.order, config_.vector_axes);
+  }
+  Dim row_length() const { return config_.along_reduction ? 1 : product(vector_shape_); }
 
-    const Dim steps =
-        config_.along_reduction ? ceil_div(reduced_count(), lanes_) + 8 : max(reduced_count(), 1);
-    const Dim per_task = max(floor_div(kTaskWork / (kernel::elementwise_cost(group_) + 1), steps), 1);
-    const Dim row_parts = ceil_div(rows, max(floor_div(per_task, max(vectors, 1)), 1));
-    const Dim vector_parts = ceil_div(vectors, per_task);
-
-    const Index task = task_index(writer_, {row_parts, vector_parts});
-    const Share my_rows = share(writer_, task[0], row_parts, rows);
-    const Share my_vectors = share(writer_, task[1], vector_parts, vectors);
-    writer_.each(my_rows.begin, my_rows.end, [&](const Dim& row) {
-      const Index index =
-          placed(Index(shape.size()), row_axes, delinearize(writer_.bounded(row, rows), row_shape));
-      if (config_.along_reduction) {
-        write_result(index, {});
-        return;
-      }
-      each_vector(
-          writer_, my_vectors.begin, my_vectors.end, lanes_, length, [&](const Dim& position, Val tail) {
-            write_result(placed(index, config_.vector_axes, delinearize(position, vector_shape_)), tail);
-          });
-    });
+  void write_row(const Index& index, const Share& vectors) {
+    if (config_.along_reduction) {
+      write_result(index, {});
+      return;
+    }
+    each_vector(
+        writer_, vectors.begin, vectors.end, lanes_, row_length(), [&](const Dim& position, Val tail) {
+          write_result(placed(index, config_.vector_axes, delinearize(position, vector_shape_)), tail);
+        });
   }
 
   void write_result(const Index& index, Val tail) {
@@ -170,13 +188,14 @@ class GenericKernel {
   Shape domain_;
   Shape vector_shape_;
   int lanes_;
-  Writer writer_;
+  Writer& writer_;
 };
 
-std::vector<Config> configs(const Group& group) {
+// The `outer` axes are never cut into vectors.
+std::vector<Config> configs(const Group& group, const Axes& outer) {
   constexpr int64_t kLongEnough = 512;
   const Shape& shape = group.result.shape();
-  Axes kept = group.order;
+  Axes kept = without(group.order, outer);
   std::erase_if(kept, [&](int axis) { return shape[axis] == 1; });
 
   std::vector<Config> result;
@@ -203,17 +222,39 @@ std::vector<Config> configs(const Group& group) {
 
 }  // namespace
 
+Dim generic_flops(const Group& group) {
+  return product((group.anchor ? group.anchor.operand(0) : group.result).shape()) *
+         kernel::elementwise_cost(group);
+}
+
+// Writing a kernel is the surest way to learn which of its accesses are contiguous.
 std::vector<Candidate> generic_candidates(Context& context, const Group& group) {
   std::vector<Candidate> candidates;
-  for (const Config& config : configs(group)) {
-    // Writing the kernel is the surest way to learn which of its accesses are contiguous.
-    GenericKernel written(context, group, config);
-    auto cycles = written.cycles();
-    const kernel::Step step = written.finish();
-    candidates.push_back({step.description, std::move(cycles),
-                          [&context, step, flops = written.flops()] { context.add(step, flops); }});
+  for (const Config& config : configs(group, {})) {
+    Writer writer(group.output.buffer);
+    GenericKernel trial(context, writer, group, config);
+    trial.write_tasks();
+    auto cycles = trial.cycles();
+    candidates.push_back({trial.description(), std::move(cycles),
+                          [&context, step = writer.finish(trial.description()),
+                           flops = generic_flops(group)] { context.add(step, flops); }});
   }
   return candidates;
+}
+
+void write_generic_rows(const Context& context, Writer& writer, const Group& group, const Dim& rows,
+                        const Share& wanted) {
+  const Axes outer = fusion::row_axes(group, rows).value();
+  std::vector<Candidate> candidates;
+  for (const Config& config : configs(group, outer)) {
+    Writer scrap(group.output.buffer);
+    GenericKernel trial(context, scrap, group, config);
+    trial.write_rows(outer, {0, rows});
+    candidates.push_back({.cycles = trial.cycles(), .emit = [&, config] {
+                            GenericKernel(context, writer, group, config).write_rows(outer, wanted);
+                          }});
+  }
+  candidates[least_regret(candidates, context.estimates())].emit();
 }
 
 }  // namespace castiron::cpu

@@ -44,10 +44,14 @@ void each_index(Writer& writer, const Shape& shape,
   nest(0);
 }
 
-std::vector<Dim> task_index(Writer& writer, const Shape& shape) {
-  std::vector<Dim> index = delinearize(writer.task(product(shape)), shape);
+std::vector<Dim> let_index(Writer& writer, const Dim& position, const Shape& shape) {
+  std::vector<Dim> index = delinearize(writer.bounded(position, product(shape)), shape);
   for (size_t axis = 0; axis < shape.size(); ++axis) index[axis] = writer.let(index[axis], shape[axis]);
   return index;
+}
+
+std::vector<Dim> task_index(Writer& writer, const Shape& shape) {
+  return let_index(writer, writer.task(product(shape)), shape);
 }
 
 Share share(Writer& writer, const Dim& part, const Dim& parts, const Dim& total) {

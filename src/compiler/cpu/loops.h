@@ -21,6 +21,9 @@ void each_vector(Writer& writer, int lanes, const Dim& extent, const VectorBody&
 // One loop for each axis of `shape`, the first outermost.
 void each_index(Writer& writer, const Shape& shape, const std::function<void(const std::vector<Dim>&)>& body);
 
+// The index of a row-major position in `shape`, each part computed once.
+std::vector<Dim> let_index(Writer& writer, const Dim& position, const Shape& shape);
+
 // The launch's task number as an index into `shape`.
 std::vector<Dim> task_index(Writer& writer, const Shape& shape);
 

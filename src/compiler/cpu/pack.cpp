@@ -42,9 +42,7 @@ kernel::Step write_pack(const Context& context, fusion::BufferId output, Weights
   const Shape tasks = {product(weights.batch), packed.panels, packed.blocks};
   const std::vector<Dim> task = task_index(writer, tasks);
   const Val block = writer.address(writer.memory(output), linearize(task, tasks) * packed.block_bytes);
-  std::vector<Dim> batch = delinearize(task[0], weights.batch);
-  for (size_t axis = 0; axis < batch.size(); ++axis)
-    batch[axis] = writer.let(batch[axis], weights.batch[axis]);
+  const std::vector<Dim> batch = let_index(writer, task[0], weights.batch);
 
   writer.each(vectors, [&](const Dim& number) {
     const Dim column = (task[1] * vectors + number) * vector.lanes + writer.lane(vector.lanes);

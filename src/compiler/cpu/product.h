@@ -1,11 +1,13 @@
 // Matmul and direct convolution: a convolution is a product whose rows are pixels, read once for each tap.
 #pragma once
 
-#include "compiler/cpu/context.h"
+#include "compiler/cpu/product_kernel.h"
 
 namespace castiron::cpu {
 
 std::vector<Candidate> product_candidates(Context& context, const fusion::Group& group);
+
+ProductConfig best_product_config(const Context& context, const ProductForm& form);
 
 // Two for each multiplication in the definition of a Conv or a MatMul, however it is computed.
 Dim product_flops(graph::Value product);

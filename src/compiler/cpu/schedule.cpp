@@ -1,10 +1,12 @@
 #include "compiler/cpu/schedule.h"
 
 #include <algorithm>
-#include <limits>
 
+#include "compiler/cpu/chain.h"
 #include "compiler/cpu/generic.h"
+#include "compiler/cpu/ordered.h"
 #include "compiler/cpu/product.h"
+#include "compiler/cpu/recurrent.h"
 #include "compiler/cpu/window.h"
 #include "compiler/cpu/winograd.h"
 
@@ -23,16 +25,24 @@ std::vector<Candidate> candidates_for(Context& context, const fusion::Group& gro
   return candidates;
 }
 
-// The candidate that is never far behind the best, whichever of the estimates comes true.
-size_t least_regret(std::span<const Candidate> candidates, std::span<const Estimate> estimates) {
-  std::vector<double> regret(candidates.size());
-  for (const Estimate& estimate : estimates) {
-    std::vector<double> cycles;
-    for (const Candidate& candidate : candidates) cycles.push_back(candidate.cycles(estimate));
-    const double best = std::ranges::min(cycles);
-    for (size_t i = 0; i < cycles.size(); ++i) regret[i] = std::max(regret[i], cycles[i] / best);
+void schedule_group(Context& context, const fusion::Group& group, const ScheduleOptions& options) {
+  if (product(group.result.shape()) == 0) return;
+  context.begin(group);
+  const graph::Op* op = group.anchor ? &group.anchor.node().op : nullptr;
+  if (std::get_if<graph::Scan>(op) != nullptr) {
+    emit_scan(context, group);
+  } else if (std::get_if<graph::Scatter>(op) != nullptr) {
+    emit_scatter(context, group);
+  } else if (std::get_if<graph::Sort>(op) != nullptr) {
+    emit_sort(context, group);
+  } else if (std::get_if<graph::Recurrent>(op) != nullptr) {
+    emit_recurrent(context, group);
+  } else {
+    const std::vector<Candidate> candidates = candidates_for(context, group, options.opt_level);
+    candidates
+        .at(options.choose ? options.choose(group, candidates) : least_regret(candidates, options.estimates))
+        .emit();
   }
-  return std::ranges::min_element(regret) - regret.begin();
 }
 
 }  // namespace
@@ -40,13 +50,14 @@ size_t least_regret(std::span<const Candidate> candidates, std::span<const Estim
 kernel::Schedule schedule(const fusion::Fused& fused, const CpuTarget& target,
                           const ScheduleOptions& options) {
   Context context(target, options.estimates, fused.buffers);
-  for (const fusion::Group& group : fused.groups) {
-    if (product(group.result.shape()) == 0) continue;
-    context.begin(group);
-    const std::vector<Candidate> candidates = candidates_for(context, group, options.opt_level);
-    candidates
-        .at(options.choose ? options.choose(group, candidates) : least_regret(candidates, options.estimates))
-        .emit();
+  for (const fusion::Item& item : fused.items) {
+    if (const auto* control = std::get_if<fusion::Control>(&item)) {
+      context.add(*control);
+    } else if (const auto* single = std::get_if<fusion::Group>(&item)) {
+      schedule_group(context, *single, options);
+    } else if (const auto& chain = std::get<fusion::Chain>(item); !emit_chain(context, chain)) {
+      for (const fusion::Group& group : chain.groups) schedule_group(context, group, options);
+    }
   }
   return context.finish();
 }

@@ -10,23 +10,20 @@ namespace castiron::cpu {
 using kernel::Builder;
 using kernel::CallField;
 
-namespace {
-
-constexpr int64_t kLineBytes = 64;
-
-}  // namespace
+int tallest_tile(const CpuTarget& target, int vectors, int max_rows) {
+  // One operand's registers stay live through a step; the other's passes through one, and so may a product.
+  const int spare = target.has_fma ? 1 : 2;
+  int rows = max_rows;
+  while (rows > 1 && rows * vectors + std::min(rows, vectors) + spare > target.vector_registers) --rows;
+  return rows;
+}
 
 std::vector<TileShape> tile_shapes(const CpuTarget& target, int lanes, const Dim& columns, int max_rows) {
   const int64_t needed = value_range(ceil_div(columns, lanes)).high;
   const int widest = target.vector_registers >= 32 ? 6 : 3;
-  // One operand's registers stay live through a step; the other's passes through one, and so may a product.
-  const int spare = target.has_fma ? 1 : 2;
   std::vector<TileShape> shapes;
-  for (int vectors = 1; vectors <= widest && vectors <= needed; ++vectors) {
-    int rows = max_rows;
-    while (rows * vectors + std::min(rows, vectors) + spare > target.vector_registers) --rows;
-    shapes.push_back({rows, vectors});
-  }
+  for (int vectors = 1; vectors <= widest && vectors <= needed; ++vectors)
+    shapes.push_back({tallest_tile(target, vectors, max_rows), vectors});
   return shapes;
 }
 
@@ -44,11 +41,11 @@ double step_cycles(const CpuTarget& target, TileShape shape, double rows) {
 Prefetcher::Prefetcher(Val start, Val stride, int lines)
     : position_(start.builder().variable(start)), stride_(stride), lines_(lines) {}
 
-Prefetcher Prefetcher::for_weights(Writer& writer, Val start, int64_t step_bytes, const Dim& tiles,
-                                   double likely_tiles) {
-  const int64_t pass_bytes = step_bytes * Tile::kUnroll;
-  const auto lines = static_cast<int>(std::ceil(static_cast<double>(pass_bytes) / kLineBytes / likely_tiles));
-  return {start, writer.emit(min(ceil_div(pass_bytes, max(tiles, 1) * lines), kLineBytes)), lines};
+Prefetcher Prefetcher::spread(Writer& writer, Val start, int64_t pass_bytes, const Dim& sweeps,
+                              double likely_sweeps) {
+  const auto lines =
+      static_cast<int>(std::ceil(static_cast<double>(pass_bytes) / kLineBytes / likely_sweeps));
+  return {start, writer.emit(min(ceil_div(pass_bytes, max(sweeps, 1) * lines), kLineBytes)), lines};
 }
 
 void Prefetcher::emit() const {
@@ -59,11 +56,16 @@ void Prefetcher::emit() const {
   }
 }
 
+Val range_start(Val worker, Val workers, Val tasks) {
+  return (worker * tasks + workers - worker.builder().index(1)) / workers;
+}
+
 Val next_weights(Writer& writer, Val next) {
   Builder& builder = writer.builder();
   const Val one = builder.index(1);
-  const Val range_end = (builder.field(CallField::Worker) + one) * builder.field(CallField::TaskCount) /
-                        builder.field(CallField::WorkerCount);
+  const Val range_end =
+      range_start(builder.field(CallField::Worker) + one, builder.field(CallField::WorkerCount),
+                  builder.field(CallField::TaskCount));
   const Val has_hint = less(builder.index(0), builder.field(CallField::PrefetchBytes));
   const Val is_last = equal(builder.field(CallField::Task) + one, range_end) & has_hint;
   return select(is_last, builder.field(CallField::Prefetch), next);
@@ -73,6 +75,11 @@ bool has_short_epilogue(const Context& context, const fusion::Group& group, cons
   // The narrowest vectors have no masked accesses, so each becomes a branch for every lane.
   const bool has_long_masks = context.target().vector_bytes == 16 && mod(columns, 4) != 0;
   return kernel::elementwise_cost(group) <= 10 && !has_long_masks;
+}
+
+bool leaves_cache(const Context& context, const fusion::Group& group) {
+  const double bytes = context.largest()(product(group.result.shape()) * dtype_bytes(group.result.dtype()));
+  return bytes * 2 > static_cast<double>(context.target().l2_bytes);
 }
 
 Val multiply_accumulate(Val a, Val b, Val sum) {
@@ -91,11 +98,16 @@ Tile::Tile(Writer& writer, kernel::Type vector, TileShape shape)
 
 void Tile::step(std::span<const Val> left, Val offset, Val right) {
   Builder& builder = writer_->builder();
+  step(left, offset,
+       [&](int vector) { return builder.load(vector_, builder.advance(right, vector * vector_bytes_)); });
+}
+
+void Tile::step(std::span<const Val> left, Val offset, const std::function<Val(int)>& right) {
+  Builder& builder = writer_->builder();
   std::vector<Val> lefts(shape_.rows);
   std::vector<Val> rights(shape_.vectors);
   const auto update = [&](int row, int vector) {
-    if (!rights[vector])
-      rights[vector] = builder.load(vector_, builder.advance(right, vector * vector_bytes_));
+    if (!rights[vector]) rights[vector] = right(vector);
     if (!lefts[row])
       lefts[row] = splat(builder.load({vector_.element}, builder.advance(left[row], offset)), vector_.lanes);
     const kernel::Var& sum = sums_[row * shape_.vectors + vector];
@@ -112,16 +124,14 @@ void Tile::step(std::span<const Val> left, Val offset, Val right) {
 }
 
 void Tile::sweep(std::span<const Val> left, const Dim& stride, Val right, const Dim& depth,
-                 std::span<const Prefetcher> prefetchers) {
+                 const Prefetcher& prefetcher) {
   const auto step_at = [&](const Dim& k) {
     step(left, writer_->emit(k * stride), writer_->address(right, k * (shape_.vectors * vector_bytes_)));
   };
   const Dim passes = floor_div(depth, kUnroll);
   writer_->each(passes, [&](const Dim& pass) {
-    for (int i = 0; i < kUnroll; ++i) {
-      if (i < std::ssize(prefetchers)) prefetchers[i].emit();
-      step_at(pass * kUnroll + i);
-    }
+    prefetcher.emit();
+    for (int i = 0; i < kUnroll; ++i) step_at(pass * kUnroll + i);
   });
   writer_->each(mod(depth, kUnroll), [&](const Dim& rest) { step_at(passes * kUnroll + rest); });
 }

@@ -8,10 +8,16 @@
 
 namespace castiron::cpu {
 
+inline constexpr int64_t kLineBytes = 64;
+inline constexpr int64_t kPageBytes = 4096;
+
 struct TileShape {
   int rows = 1;
   int vectors = 1;
 };
+
+// The most rows, up to `max_rows`, with which a tile of that width fits in the registers.
+int tallest_tile(const CpuTarget& target, int vectors, int max_rows);
 
 // For each width that is worth trying on `columns`, the tallest tile that fits in the registers.
 std::vector<TileShape> tile_shapes(const CpuTarget& target, int lanes, const Dim& columns, int max_rows);
@@ -26,10 +32,10 @@ class Prefetcher {
   // Each pass touches `lines` addresses and moves on by `stride` bytes after each.
   Prefetcher(Val start, Val stride, int lines);
 
-  // Covers as many bytes as each of `tiles` tiles of `shape` reads; `likely_tiles` fixes the instruction
-  // count.
-  static Prefetcher for_weights(Writer& writer, Val start, int64_t step_bytes, const Dim& tiles,
-                                double likely_tiles);
+  // Covers as much as one sweep of `pass_bytes` a pass reads, in the course of `sweeps` such sweeps.
+  // `likely_sweeps` fixes the instruction count.
+  static Prefetcher spread(Writer& writer, Val start, int64_t pass_bytes, const Dim& sweeps,
+                           double likely_sweeps);
 
   void emit() const;
 
@@ -39,11 +45,17 @@ class Prefetcher {
   int lines_ = 0;
 };
 
+// The first of the tasks that the runtime deals to a worker.
+Val range_start(Val worker, Val workers, Val tasks);
+
 // The weights that this worker reads after its task: `next`, or the next launch's if this task is its last.
 Val next_weights(Writer& writer, Val next);
 
 // Whether the group's elementwise work is short enough to be written out once for each accumulator.
 bool has_short_epilogue(const Context& context, const fusion::Group& group, const Dim& columns);
+
+// Whether the group's result is too large to be in the L2 cache when it is written.
+bool leaves_cache(const Context& context, const fusion::Group& group);
 
 class Tile {
  public:
@@ -56,9 +68,10 @@ class Tile {
 
   // Adds the element at each of `left`, `offset` bytes on, times the vectors at `right`.
   void step(std::span<const Val> left, Val offset, Val right);
+  void step(std::span<const Val> left, Val offset, const std::function<Val(int vector)>& right);
   // `depth` such steps, `stride` bytes apart on the left and over consecutive vectors on the right.
   void sweep(std::span<const Val> left, const Dim& stride, Val right, const Dim& depth,
-             std::span<const Prefetcher> prefetchers);
+             const Prefetcher& prefetcher);
 
   // Rows lie one after the other.
   void load(Val memory);

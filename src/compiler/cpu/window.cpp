@@ -77,9 +77,7 @@ class WindowKernel {
     neutral_ = filled_scratch(writer_, kernel::to_storage(identity({vector_.element}), input_.dtype()),
                               vector_.lanes, vector_.lanes);
     writer_.each(my_lines.begin, my_lines.end, [&](const Dim& number) {
-      Index index = delinearize(writer_.bounded(number, lines), line_shape);
-      for (size_t axis = 0; axis < index.size(); ++axis)
-        index[axis] = writer_.let(index[axis], line_shape[axis]);
+      Index index = let_index(writer_, number, line_shape);
       index.insert(index.begin() + 1, 0);
       index.emplace_back(0);
       writer_.each(my_strips.begin, my_strips.end, [&](const Dim& strip) {

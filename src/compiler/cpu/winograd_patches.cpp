@@ -17,10 +17,8 @@ Patches::Patches(const fusion::Group& group, std::vector<WinogradAxis> axes, ker
 }
 
 Index Patches::corner(Writer& writer, const Dim& patch) const {
-  Index index = delinearize(writer.bounded(patch, count()), grid_);
-  for (size_t axis = 0; axis < index.size(); ++axis) {
-    index[axis] = writer.let(index[axis], grid_[axis]) * (axis == 0 ? 1 : output_shape_[axis - 1]);
-  }
+  Index index = let_index(writer, patch, grid_);
+  for (size_t axis = 1; axis < index.size(); ++axis) index[axis] *= output_shape_[axis - 1];
   index.insert(index.begin() + 1, 0);
   return index;
 }

@@ -17,13 +17,14 @@ Val weighted_sum(std::vector<Term> terms) {
     std::swap(terms.front(), *unit);
   Val sum;
   for (const auto& [factor, value] : terms) {
-    const Val constant = value.builder().real(value.type(), factor);
+    // Opposite factors share one constant.
+    const Val constant = value.builder().real(value.type(), sum ? std::abs(factor) : factor);
     if (!sum) {
       sum = factor == 1 ? value : value * constant;
     } else if (std::abs(factor) == 1) {
       sum = factor == 1 ? sum + value : sum - value;
     } else {
-      sum = multiply_add(value, constant, sum);
+      sum = multiply_add(factor > 0 ? value : -value, constant, sum);
     }
   }
   return sum;
@@ -53,8 +54,7 @@ double evaluate(const std::vector<double>& polynomial, double x) {
 
 WinogradAxis::WinogradAxis(int64_t taps, int points) : taps_(static_cast<int>(taps)), points_(points) {
   if (points == 4) pairs_ = {1};
-  // Nearly reciprocal points round less than 1 and 2 do, and these have powers that float32 holds exactly.
-  if (points == 6) pairs_ = {0.625, 1.5};
+  if (points == 6) pairs_ = {1, 2};
 }
 
 std::vector<double> WinogradAxis::vanishing(size_t skipped) const {
@@ -83,17 +83,27 @@ std::vector<Val> WinogradAxis::transform_input(const std::vector<Val>& inputs) c
 }
 
 std::vector<Val> WinogradAxis::transform_filter(const std::vector<Val>& filter) const {
-  if (points_ == 1) return filter;
-  std::vector<Val> results = {weighted_sum({{1 / vanishing(pairs_.size()).front(), filter.front()}})};
-  for (size_t pair = 0; pair < pairs_.size(); ++pair) {
-    const double square = pairs_[pair] * pairs_[pair];
-    std::vector<double> factors = {1 / (2 * square * evaluate(vanishing(pair), square))};
-    while (factors.size() < filter.size()) factors.push_back(factors.back() * square);
-    const Val even = alternate_sum(filter, 0, factors);
-    append_pair(results, even, pairs_[pair], alternate_sum(filter, 1, factors));
-  }
-  results.push_back(filter.back());
+  std::vector<Val> results(points_);
+  for (int point = 0; point < points_; ++point) results[point] = filter_point(filter, point);
   return results;
+}
+
+Val WinogradAxis::filter_point(const std::vector<Val>& filter, int point) const {
+  if (point == 0) return filter.front();
+  if (point == points_ - 1) return filter.back();
+  const double magnitude = pairs_[(point - 1) / 2];
+  const std::vector<double> powers = {1, magnitude * magnitude, std::pow(magnitude, 4)};
+  const Val even = alternate_sum(filter, 0, powers);
+  return weighted_sum(
+      {{1, even}, {point % 2 == 1 ? magnitude : -magnitude, alternate_sum(filter, 1, powers)}});
+}
+
+double WinogradAxis::filter_scale(int point) const {
+  if (point == points_ - 1) return 1;
+  if (point == 0) return 1 / vanishing(pairs_.size()).front();
+  const size_t pair = (point - 1) / 2;
+  const double square = pairs_[pair] * pairs_[pair];
+  return 1 / (2 * square * evaluate(vanishing(pair), square));
 }
 
 std::vector<Val> WinogradAxis::transform_output(const std::vector<Val>& products) const {

@@ -22,7 +22,10 @@ class WinogradAxis {
   int outputs() const { return points_ - taps_ + 1; }
 
   std::vector<Val> transform_input(const std::vector<Val>& inputs) const;
+  // The filter's value at each point, or at one. Each is still to be multiplied by its filter_scale.
   std::vector<Val> transform_filter(const std::vector<Val>& filter) const;
+  Val filter_point(const std::vector<Val>& filter, int point) const;
+  double filter_scale(int point) const;
   std::vector<Val> transform_output(const std::vector<Val>& products) const;
 
  private:

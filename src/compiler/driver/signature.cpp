@@ -3,9 +3,10 @@
 namespace castiron::driver {
 namespace {
 
-std::unique_ptr<format::TensorSpecT> spec_of(const std::string& name, graph::Value value) {
+std::unique_ptr<format::TensorSpecT> spec_of(const std::string& name, graph::Value value, graph::Part part) {
   auto spec = std::make_unique<format::TensorSpecT>();
   spec->name = name;
+  spec->part = static_cast<format::Part>(part);
   spec->dtype = static_cast<uint8_t>(value.dtype());
   for (const Dim& size : value.shape()) {
     format::AxisT& axis = *spec->shape.emplace_back(std::make_unique<format::AxisT>());
@@ -43,12 +44,12 @@ format::EngineT describe_engine(const graph::Graph& graph, const std::string& mo
   engine.compile_flags = flags_of(options);
   engine.frozen_inputs = graph.frozen_inputs;
   for (const graph::GraphInput& input : graph.inputs) {
-    engine.inputs.push_back(spec_of(input.name, input.value));
+    engine.inputs.push_back(spec_of(input.name, input.value, input.part));
     if (input.default_value)
       engine.inputs.back()->default_weight = static_cast<int32_t>(weights.add(*input.default_value));
   }
   for (const graph::GraphOutput& output : graph.outputs)
-    engine.outputs.push_back(spec_of(output.name, output.value));
+    engine.outputs.push_back(spec_of(output.name, output.value, output.part));
   return engine;
 }
 

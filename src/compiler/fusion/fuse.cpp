@@ -1,11 +1,12 @@
 #include <algorithm>
 #include <set>
 
+#include "compiler/fusion/chains.h"
 #include "compiler/fusion/group.h"
 #include "compiler/fusion/in_place.h"
+#include "compiler/fusion/inner_graphs.h"
 #include "compiler/fusion/partition.h"
 #include "compiler/fusion/view_index.h"
-#include "support/error.h"
 
 namespace castiron::fusion {
 
@@ -13,64 +14,141 @@ using graph::Value;
 
 namespace {
 
+// What is computed from constants is kept from load on, unless that takes far more memory than they do.
+constexpr int64_t kSmallDerivedBytes = int64_t{1} << 20;
+constexpr int64_t kMostDerivedGrowth = 8;
+
 bool wants_channels_last(Value anchor) {
   if (anchor.as<graph::Conv>() != nullptr) return !is_thin_convolution(anchor);
   return anchor.as<graph::WindowReduce>() != nullptr;
 }
 
-Dim bytes_of(Value value) { return product(value.shape()) * dtype_bytes(value.dtype()); }
+bool is_row_major(Value value, const std::vector<Dim>& strides) {
+  return strides == dense_strides(value.shape(), row_major(value.rank()));
+}
 
+// Fuses one graph: the model's own, or an inner one, whose inputs are given and whose outputs are
+// temporaries.
 class Fuser {
  public:
-  Fuser(const graph::Graph& graph, int opt_level)
-      : partition_(partition(graph, opt_level)), orders_(graph.nodes.size()) {
-    for (size_t position = 0; position < graph.outputs.size(); ++position) {
-      outputs_[graph.outputs[position].value].push_back(static_cast<int>(position));
+  Fuser(Fused& fused, const graph::Graph& graph, int opt_level, const std::vector<View>* inputs = nullptr)
+      : fused_(fused),
+        graph_(graph),
+        opt_level_(opt_level),
+        inputs_(inputs),
+        partition_(partition(graph, opt_level)),
+        output_buffers_(graph.outputs.size()) {}
+
+  std::vector<BufferId> run() {
+    for (size_t position = 0; position < graph_.outputs.size(); ++position) {
+      outputs_[graph_.outputs[position].value].push_back(static_cast<int>(position));
     }
-    for (const auto& node : graph.nodes) {
-      const Value value(node.get());
-      if (wants_channels_last(value)) wanted_channels_last_.insert(value.operand(0));
+    for (const auto& node : graph_.nodes) note_wishes(*node);
+    for (const graph::Check& check : graph_.checks) waiting_checks_.push_back(&check);
+    add_ready_checks();
+    for (const auto& node : graph_.nodes) {
+      if (is_control(*node)) {
+        visit_control(*node);
+      } else {
+        visit(Value(node.get()));
+      }
     }
-    for (const auto& node : graph.nodes) visit(Value(node.get()));
+    return std::move(output_buffers_);
   }
 
-  Fused take() { return std::move(fused_); }
-
  private:
-  void visit(Value value) {
-    const int id = value.node().id;
-    const Value anchor = partition_.anchor[id];
-    const bool order_is_fixed = anchor && reads_strided_operands(anchor.node());
-    orders_[id] =
-        natural_order(order_is_fixed ? anchor : value, [&](Value other) { return orders_[other.node().id]; });
-    if (!partition_.stored[id]) return;
+  void note_wishes(const graph::Node& node) {
+    for (std::string& symbol : graph::defined_symbols(node)) undefined_.insert(std::move(symbol));
+    const Value value(&node);
+    if (wants_channels_last(value)) wanted_orders_[value.operand(0)] = channels_last(value.rank());
+    // Attention's heads, written side by side, are already what the reshape shows.
+    const auto* transpose =
+        value.as<graph::Reshape>() != nullptr ? value.operand(0).as<graph::Transpose>() : nullptr;
+    if (transpose != nullptr && transpose->order.back() + 1 == std::ssize(transpose->order)) {
+      wanted_orders_.try_emplace(value.operand(0).operand(0), transpose->order);
+    }
+  }
 
-    std::vector<int> outputs = outputs_.contains(value) ? outputs_.at(value) : std::vector<int>{};
+  void add_ready_checks() {
+    const auto is_known = [&](const Dim& size) {
+      return std::ranges::none_of(size.names(),
+                                  [&](const std::string& name) { return undefined_.contains(name); });
+    };
+    std::erase_if(waiting_checks_, [&](const graph::Check* check) {
+      if (!is_known(check->condition) || !std::ranges::all_of(check->values, is_known)) return false;
+      fused_.items.emplace_back(Control(Require{*check}));
+      return true;
+    });
+  }
+
+  void visit_control(const graph::Node& node) {
+    if (const auto* read = std::get_if<graph::ReadSize>(&node.op)) {
+      const View view = operand_view(node.operands[0], false);
+      fused_.items.emplace_back(
+          Control(Read{read->symbol, view.buffer, view.offset * dtype_bytes(DType::Int64)}));
+    } else {
+      const auto* loop = std::get_if<graph::While>(&node.op);
+      std::vector<View> operands;
+      for (const Value operand : node.operands) {
+        const View view = operand_view(operand, false);
+        const bool is_carried = loop != nullptr && std::ssize(operands) < loop->carried;
+        const bool is_dense = view.offset == 0 && is_row_major(operand, view.strides);
+        operands.push_back(is_carried && !is_dense ? copy_of(operand, row_major(operand.rank())) : view);
+      }
+      std::vector<View> results;
+      for (int i = 0; i < std::ssize(node.results); ++i) {
+        const Value result(&node, i);
+        orders_[result] = row_major(result.rank());
+        results.push_back(homes_[result] = allocate(result, row_major(result.rank()), {Storage::Temporary}));
+      }
+      lay_out_control(fused_, node, operands, results,
+                      [&](const graph::Graph& inner, const std::vector<View>& inputs) {
+                        return Fuser(fused_, inner, opt_level_, &inputs).run();
+                      });
+    }
+    for (const std::string& symbol : graph::defined_symbols(node)) undefined_.erase(symbol);
+    add_ready_checks();
+    for (int i = 0; i < std::ssize(node.results); ++i) copy_to_outputs(Value(&node, i));
+  }
+
+  void visit(Value value) {
+    const Value anchor = partition_.anchor[value.node().id];
+    const bool order_is_fixed = anchor && reads_strided_operands(anchor.node());
+    std::optional<AxisOrder>& order = orders_[value];
+    order = natural_order(order_is_fixed ? anchor : value, [&](Value other) { return orders_.at(other); });
+    if (!partition_.stored[value.node().id]) return;
+
     if (const auto* input = value.as<graph::Input>()) {
-      homes_[value] =
-          allocate(value, row_major(value.rank()), {.storage = Storage::Input, .position = input->position});
+      homes_[value] = inputs_ != nullptr ? inputs_->at(input->position)
+                                         : allocate(value, row_major(value.rank()),
+                                                    {.storage = Storage::Input, .position = input->position});
     } else if (const auto* constant = value.as<graph::Constant>()) {
       homes_[value] = allocate(value, row_major(value.rank()),
                                {.storage = Storage::Constant, .constant = constant->value});
     } else {
+      std::vector<int>& outputs = outputs_[value];
+      const auto wanted = wanted_orders_.find(value);
       if (!order_is_fixed && !outputs.empty()) {
-        orders_[id] = row_major(value.rank());
-      } else if (!order_is_fixed && wanted_channels_last_.contains(value)) {
-        orders_[id] = channels_last(value.rank());
+        order = row_major(value.rank());
+      } else if (wanted != wanted_orders_.end() && outputs.empty() &&
+                 (!order_is_fixed ||
+                  (anchor.as<graph::MatMul>() != nullptr && wanted->second.back() + 1 == value.rank()))) {
+        order = wanted->second;
       }
-      const AxisOrder order = orders_[id].value_or(row_major(value.rank()));
-      Buffer buffer{Storage::Temporary};
-      if (!outputs.empty() &&
-          dense_strides(value.shape(), order) == dense_strides(value.shape(), row_major(value.rank()))) {
-        buffer = {.storage = Storage::Output, .position = outputs.back()};
+      const AxisOrder chosen = order.value_or(row_major(value.rank()));
+      std::optional<int> output;
+      if (!outputs.empty() && is_row_major(value, dense_strides(value.shape(), chosen))) {
+        output = outputs.back();
         outputs.pop_back();
       }
-      View home = add_group(value, anchor, order, std::move(buffer));
+      View home = add_group(value, anchor, chosen, output);
       homes_[value] = std::move(home);
     }
-    for (const int position : outputs) {
-      add_group(value, {}, row_major(value.rank()), {.storage = Storage::Output, .position = position});
-    }
+    copy_to_outputs(value);
+  }
+
+  void copy_to_outputs(Value value) {
+    for (const int position : outputs_[value]) add_group(value, {}, row_major(value.rank()), position);
   }
 
   View allocate(Value value, const AxisOrder& order, Buffer buffer) {
@@ -80,7 +158,7 @@ class Fuser {
   }
 
   // A value that already has a home is copied from there.
-  View add_group(Value result, Value anchor, const AxisOrder& order, Buffer buffer) {
+  View add_group(Value result, Value anchor, const AxisOrder& order, std::optional<int> output = {}) {
     Group group{.result = result, .order = order, .anchor = anchor};
     if (anchor && reads_strided_operands(anchor.node())) {
       for (const Value operand : anchor.node().operands) {
@@ -89,9 +167,26 @@ class Fuser {
       }
     }
     collect_members(group);
-    group.output = allocate(result, order, std::move(buffer));
-    fused_.groups.push_back(std::move(group));
-    return fused_.groups.back().output;
+    Buffer buffer{!output && follows_from_constants(group) ? Storage::Derived : Storage::Temporary};
+    if (output && inputs_ == nullptr) buffer = {.storage = Storage::Output, .position = *output};
+    const View view = group.output = allocate(result, order, std::move(buffer));
+    if (output) output_buffers_[*output] = view.buffer;
+    fused_.items.emplace_back(std::move(group));
+    return view;
+  }
+
+  bool follows_from_constants(const Group& group) const {
+    // An index that is out of range must fail the run that uses it, not the load.
+    const auto may_fail = [](Value member) { return member.as<graph::Gather>() != nullptr; };
+    const std::optional<int64_t> bytes = bytes_of(group.result).constant();
+    if (!bytes || group.anchor || std::ranges::any_of(group.members, may_fail)) return false;
+    int64_t source_bytes = 0;
+    for (const BufferId id : buffers_read(group)) {
+      const Buffer& buffer = fused_.buffers[id];
+      if (buffer.storage != Storage::Constant && buffer.storage != Storage::Derived) return false;
+      source_bytes += buffer.bytes.value();
+    }
+    return *bytes <= std::max(kSmallDerivedBytes, kMostDerivedGrowth * source_bytes);
   }
 
   View operand_view(Value operand, bool needs_channels_last) {
@@ -99,14 +194,12 @@ class Fuser {
     while (!homes_.contains(base)) base = base.operand(0);
     const std::optional<View> view = strided_view(operand, base, homes_.at(base));
     if (view && (!needs_channels_last || view->strides[1] == 1 || operand.dim(1) == 1)) return *view;
+    return copy_of(operand, needs_channels_last ? channels_last(operand.rank()) : row_major(operand.rank()));
+  }
 
-    const AxisOrder order = needs_channels_last ? channels_last(operand.rank()) : row_major(operand.rank());
-    const auto [copy, is_new] = copies_.try_emplace({operand, order});
-    if (is_new) {
-      const bool is_weight = fused_.buffers[homes_.at(base).buffer].storage == Storage::Constant &&
-                             bytes_of(operand) == bytes_of(base) && !needs_channels_last;
-      copy->second = add_group(operand, {}, order, {is_weight ? Storage::Derived : Storage::Temporary});
-    }
+  View copy_of(Value value, const AxisOrder& order) {
+    const auto [copy, is_new] = copies_.try_emplace({value, order});
+    if (is_new) copy->second = add_group(value, {}, order);
     return copy->second;
   }
 
@@ -126,8 +219,7 @@ class Fuser {
 
     const auto name_layer = [&](Value value) {
       const std::string& layer = value.node().layer;
-      if (!layer.empty() && std::ranges::find(group.layers, layer) == group.layers.end())
-        group.layers.push_back(layer);
+      if (!layer.empty() && std::ranges::count(group.layers, layer) == 0) group.layers.push_back(layer);
     };
     if (group.anchor) name_layer(group.anchor);
     for (const Value member : group.members) {
@@ -137,28 +229,28 @@ class Fuser {
     name_layer(group.result);
   }
 
+  Fused& fused_;
+  const graph::Graph& graph_;
+  int opt_level_;
+  const std::vector<View>* inputs_;
   Partition partition_;
-  std::vector<std::optional<AxisOrder>> orders_;
-  std::map<Value, std::vector<int>> outputs_;
-  std::set<Value> wanted_channels_last_;
+
+  std::map<Value, std::optional<AxisOrder>> orders_;
+  std::map<Value, AxisOrder> wanted_orders_;
   std::map<Value, View> homes_;
   std::map<std::pair<Value, AxisOrder>, View> copies_;
-  Fused fused_;
+  std::map<Value, std::vector<int>> outputs_;
+  std::vector<BufferId> output_buffers_;
+  std::set<std::string> undefined_;
+  std::vector<const graph::Check*> waiting_checks_;
 };
 
 }  // namespace
 
-bool is_depthwise_convolution(Value conv) {
-  const int64_t groups = conv.as<graph::Conv>()->groups;
-  return groups > 1 && conv.dim(1) == groups && conv.operand(0).dim(1) == groups;
-}
-
-bool is_thin_convolution(Value conv) {
-  return !is_depthwise_convolution(conv) && conv.operand(1).dim(1).value() < 8;
-}
-
 Fused fuse(const graph::Graph& graph, int opt_level) {
-  Fused fused = Fuser(graph, opt_level).take();
+  Fused fused;
+  Fuser(fused, graph, opt_level).run();
+  if (opt_level >= 2) form_chains(fused);
   if (opt_level >= 3) write_in_place(fused);
   return fused;
 }

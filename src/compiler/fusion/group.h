@@ -2,10 +2,11 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
-#include "compiler/fusion/buffer.h"
+#include "compiler/fusion/control.h"
 #include "compiler/fusion/layout.h"
 #include "compiler/graph/graph.h"
 
@@ -18,7 +19,7 @@ struct Group {
 
   // The product or reduction that `result` is an elementwise function of, if any.
   graph::Value anchor;
-  // The operands of a Conv, MatMul or WindowReduce.
+  // The anchor's operands, unless it is a Reduce, which computes its own.
   std::vector<View> operands;
 
   // The values that it computes, and those that it loads in order to do so.
@@ -29,17 +30,39 @@ struct Group {
   std::vector<std::string> layers;
 };
 
+// Groups that one kernel can compute a few rows at a time: each row of a result needs only the same row of
+// the earlier ones. It is either attention, with a MatMul at both ends, or has none.
+struct Chain {
+  std::vector<Group> groups;
+  Dim rows;
+  // The results that nothing else reads, and that therefore need never exist whole.
+  std::vector<BufferId> internal;
+};
+
+using Item = std::variant<Group, Chain, Control>;
+
 struct Fused {
   std::vector<Buffer> buffers;
-  std::vector<Group> groups;  // in the order in which they run
+  std::vector<Item> items;  // in the order in which they run
 };
+
+std::set<BufferId> buffers_read(const Group& group);
+std::set<BufferId> buffers_read(const Item& item);
+
+// The outermost axes of the group's result that make up `rows`, if any do.
+std::optional<AxisOrder> row_axes(const Group& group, const Dim& rows);
+// The elements in each of those rows.
+Dim row_size(const Group& group, const Dim& rows);
+
+inline Dim bytes_of(graph::Value value) { return product(value.shape()) * dtype_bytes(value.dtype()); }
 
 // A convolution with so few channels in a group that it reads its input in any layout.
 bool is_thin_convolution(graph::Value conv);
 // One filter for each channel.
 bool is_depthwise_convolution(graph::Value conv);
 
-// The groups refer to `graph`. Level 3 also lets a group write over a source that nothing else needs.
+// The groups refer to `graph`. Level 2 forms chains. Level 3 also lets a group write over a source that
+// nothing else needs.
 Fused fuse(const graph::Graph& graph, int opt_level);
 
 std::string to_text(const Fused& fused);

@@ -3,19 +3,12 @@
 #include <algorithm>
 #include <numeric>
 #include <ranges>
-#include <set>
 
 namespace castiron::fusion {
 
 using graph::Value;
 
 namespace {
-
-template <typename Visit>
-void for_each_read(Group& group, Visit visit) {
-  for (View& view : group.operands) visit(view);
-  for (auto& [value, view] : group.sources) visit(view);
-}
 
 // The values that the group reads at some index other than the result's.
 std::set<Value> displaced_values(const Group& group) {
@@ -28,34 +21,71 @@ std::set<Value> displaced_values(const Group& group) {
   return displaced;
 }
 
-}  // namespace
-
-void write_in_place(Fused& fused) {
-  std::vector<size_t> last_reader(fused.buffers.size());
-  for (size_t step = 0; step < fused.groups.size(); ++step) {
-    for_each_read(fused.groups[step], [&](const View& view) { last_reader[view.buffer] = step; });
+class Overwriter {
+ public:
+  explicit Overwriter(Fused& fused)
+      : fused_(fused), last_reader_(fused.buffers.size()), replacement_(fused.buffers.size()) {
+    std::iota(replacement_.begin(), replacement_.end(), 0);
+    for (size_t step = 0; step < fused.items.size(); ++step) {
+      for (const BufferId buffer : buffers_read(fused.items[step])) last_reader_[buffer] = step;
+    }
   }
-  std::vector<BufferId> replacement(fused.buffers.size());
-  std::iota(replacement.begin(), replacement.end(), 0);
-  const auto is_temporary = [&](const View& view) {
-    return fused.buffers[view.buffer].storage == Storage::Temporary;
-  };
 
-  for (size_t step = 0; step < fused.groups.size(); ++step) {
-    Group& group = fused.groups[step];
+  void run() {
+    for (size_t step = 0; step < fused_.items.size(); ++step) {
+      Item& item = fused_.items[step];
+      if (auto* group = std::get_if<Group>(&item)) {
+        reuse_a_source(*group, step);
+        redirect(*group);
+      } else if (auto* chain = std::get_if<Chain>(&item)) {
+        for (Group& member : chain->groups) redirect(member);
+      } else {
+        redirect(std::get<Control>(item));
+      }
+    }
+  }
+
+ private:
+  void reuse_a_source(const Group& group, size_t step) {
+    if (fused_.buffers[group.output.buffer].storage != Storage::Temporary) return;
     const std::set<Value> displaced = displaced_values(group);
     for (const auto& [value, view] : group.sources) {
-      if (is_temporary(group.output) && is_temporary(view) && last_reader[view.buffer] == step &&
+      if (fresh_.contains(view.buffer) && last_reader_[view.buffer] == step &&
           value.type() == group.result.type() && view.strides == group.output.strides &&
           !displaced.contains(value) &&
           std::ranges::find(group.operands, view.buffer, &View::buffer) == group.operands.end()) {
-        replacement[group.output.buffer] = replacement[view.buffer];
-        break;
+        replacement_[group.output.buffer] = replacement_[view.buffer];
+        return;
       }
     }
-    for_each_read(group, [&](View& view) { view.buffer = replacement[view.buffer]; });
-    group.output.buffer = replacement[group.output.buffer];
   }
-}
+
+  void redirect(Group& group) {
+    if (fused_.buffers[group.output.buffer].storage == Storage::Temporary) fresh_.insert(group.output.buffer);
+    for (View& view : group.operands) view.buffer = replacement_[view.buffer];
+    for (auto& [value, view] : group.sources) view.buffer = replacement_[view.buffer];
+    group.output.buffer = replacement_[group.output.buffer];
+  }
+
+  void redirect(Control& control) {
+    if (auto* read = std::get_if<Read>(&control)) {
+      read->buffer = replacement_[read->buffer];
+    } else if (auto* copy = std::get_if<Copy>(&control)) {
+      copy->source = replacement_[copy->source];
+    } else if (!std::holds_alternative<Require>(control)) {
+      fresh_.clear();
+    }
+  }
+
+  Fused& fused_;
+  std::vector<size_t> last_reader_;
+  std::vector<BufferId> replacement_;
+  // The temporaries written since the last branch or loop began or ended; others may be needed again.
+  std::set<BufferId> fresh_;
+};
+
+}  // namespace
+
+void write_in_place(Fused& fused) { Overwriter(fused).run(); }
 
 }  // namespace castiron::fusion

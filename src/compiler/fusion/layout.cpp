@@ -4,6 +4,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "compiler/fusion/partition.h"
 #include "compiler/fusion/view_index.h"
 
 namespace castiron::fusion {
@@ -60,7 +61,7 @@ std::optional<AxisOrder> natural_order(Value value,
   if (value.as<graph::Conv>() != nullptr || value.as<graph::WindowReduce>() != nullptr) {
     return channels_last(value.rank());
   }
-  if (value.as<graph::Input>() != nullptr || value.as<graph::MatMul>() != nullptr)
+  if (value.as<graph::Input>() != nullptr || reads_strided_operands(value.node()))
     return row_major(value.rank());
   if (value.as<graph::Broadcast>() != nullptr) return std::nullopt;
 

@@ -50,7 +50,7 @@ class Partitioner {
 
  private:
   bool must_store(const Node& node, const Use& use) const {
-    if (use.in_memory || graph::is_any_of<graph::Input>(node.op)) return true;
+    if (use.in_memory || is_control(node) || graph::is_any_of<graph::Input>(node.op)) return true;
     if (graph::is_any_of<graph::Constant>(node.op)) return !graph::uniform_constant(Value(&node));
     if (use.root < 0 || node.operands.empty()) return false;
     if (use.depth >= kMaxGroupNodes) return true;
@@ -59,7 +59,9 @@ class Partitioner {
     if (is_reindexing(node)) return false;
     if (use.repeated || group_nodes_[use.root] >= kMaxGroupNodes) return true;
     if (!is_anchor(node)) return false;
-    const bool has_epilogue = opt_level_ >= 2 && use.path < 0 && !result_.anchor[use.root];
+    const bool has_epilogue = opt_level_ >= 2 &&
+                              !graph::is_any_of<graph::Scatter, graph::Recurrent>(node.op) && use.path < 0 &&
+                              !result_.anchor[use.root];
     return !has_epilogue;
   }
 
@@ -77,7 +79,7 @@ class Partitioner {
     ++group_nodes_[use.root];
     if (is_anchor(node)) result_.anchor[use.root] = Value(&node);
 
-    if (reads_strided_operands(node)) {
+    if (reads_strided_operands(node) || is_control(node)) {
       for (const Value operand : node.operands) uses_[view_base(operand).node().id].in_memory = true;
       return;
     }
@@ -96,7 +98,12 @@ class Partitioner {
 }  // namespace
 
 bool reads_strided_operands(const Node& node) {
-  return graph::is_any_of<graph::Conv, graph::MatMul, graph::WindowReduce>(node.op);
+  return graph::is_any_of<graph::Conv, graph::MatMul, graph::WindowReduce, graph::Scan, graph::Scatter,
+                          graph::Sort, graph::Recurrent>(node.op);
+}
+
+bool is_control(const Node& node) {
+  return graph::is_any_of<graph::ReadSize, graph::If, graph::While>(node.op);
 }
 
 Partition partition(const graph::Graph& graph, int opt_level) { return Partitioner(graph, opt_level).take(); }

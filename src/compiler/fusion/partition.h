@@ -7,8 +7,11 @@
 
 namespace castiron::fusion {
 
-// Conv, MatMul and WindowReduce: they read their operands from memory, by strides.
+// The primitives with a schedule of their own, which read their operands from memory, by strides.
 bool reads_strided_operands(const graph::Node& node);
+
+// ReadSize, If and While, which a program carries out between its kernels.
+bool is_control(const graph::Node& node);
 
 // Indexed by Node::id.
 struct Partition {

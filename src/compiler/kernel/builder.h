@@ -65,7 +65,16 @@ enum class Access : uint8_t {
 };
 
 // The fields of format::KernelCall that a kernel can read.
-enum class CallField : uint8_t { Task, TaskCount, Worker, WorkerCount, Scratch, Prefetch, PrefetchBytes };
+enum class CallField : uint8_t {
+  Task,
+  TaskCount,
+  Worker,
+  WorkerCount,
+  Scratch,
+  Prefetch,
+  PrefetchBytes,
+  Round
+};
 
 enum class CacheLevel : uint8_t { L1, L2 };
 

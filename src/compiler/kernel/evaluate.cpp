@@ -4,6 +4,7 @@
 
 #include "compiler/graph/builder.h"
 #include "compiler/graph/print.h"
+
 #include "compiler/kernel/math.h"
 #include "support/error.h"
 
@@ -26,6 +27,18 @@ Dim folded_position(graph::PadMode mode, const Dim& position, const Dim& size) {
 
 Val zero(Builder& builder, Type type) {
   return is_float(type.element) ? builder.real(type, 0) : builder.integer(type, 0);
+}
+
+void prefetch_result(Writer& writer, const fusion::Group& group, const Index& index) {
+  const auto prefetch = [&](const fusion::View& view, DType dtype) {
+    const Val line = writer.address(writer.memory(view.buffer), view.position(index) * dtype_bytes(dtype));
+    writer.builder().prefetch(line, CacheLevel::L1);
+  };
+  prefetch(group.output, group.result.dtype());
+  for (const auto& [value, view] : group.sources) {
+    if (view.buffer != group.output.buffer && view.strides == group.output.strides)
+      prefetch(view, value.dtype());
+  }
 }
 
 int elementwise_cost(const fusion::Group& group) {
@@ -58,7 +71,7 @@ Evaluator Evaluator::guarded(Val condition) const {
 }
 
 void Evaluator::store_result(const Index& index, Val anchor) {
-  if (anchor) known_[group_->anchor][index] = anchor;
+  if (anchor) define(group_->anchor, index, anchor);
   const Val result = to_storage(at(group_->result, index), group_->result.dtype());
   writer_->store(writer_->memory(group_->output.buffer), group_->output.position(index), result, tail_);
 }
@@ -89,7 +102,9 @@ Val Evaluator::compute(Value value, const Index& index) {
     if (const auto* unary = value.as<graph::Unary>()) return apply(unary->op, operands[0]);
     if (const auto* binary = value.as<graph::Binary>()) return apply(binary->op, operands[0], operands[1]);
     if (value.as<graph::Select>() != nullptr) return select(operands[0], operands[1], operands[2]);
-    return cast(operands[0], value.operand(0).dtype(), dtype);
+    if (value.as<graph::Cast>() != nullptr) return cast(operands[0], value.operand(0).dtype(), dtype);
+    const Val bits = to_storage(operands[0], value.operand(0).dtype());
+    return from_storage(bitcast(bits, bits.type().with_element(storage_type(dtype))), dtype);
   }
   if (const auto* op = value.as<graph::Constant>()) return constant(op->value);
   if (const auto* op = value.as<graph::Iota>()) return writer_->emit(index[op->axis]);
@@ -104,6 +119,7 @@ Val Evaluator::compute(Value value, const Index& index) {
 Val Evaluator::constant(const Tensor& element) {
   const Type type{register_type(element.dtype())};
   Builder& builder = writer_->builder();
+  if (is_opaque(element.dtype())) return builder.integer(type, element.elements<uint8_t>()[0]);
   return is_float(type.element) ? builder.real(type, element.as_double(0))
                                 : builder.integer(type, element.as_integer(0));
 }
@@ -165,24 +181,17 @@ Val Evaluator::concat(const graph::Concat& concat, Value value, const Index& ind
   return result.get();
 }
 
-Val Evaluator::gather(const graph::Gather& gather, Value value, const Index& index) {
+Evaluator::CheckedIndex Evaluator::check_index(Val given, const Dim& size, const std::string& layer) {
   Builder& builder = writer_->builder();
-  const Value data = value.operand(0);
-  const Value indices = value.operand(1);
-  const auto first = index.begin() + gather.axis;
-  const auto last = first + indices.rank();
-
-  const Val given = convert(at(indices, Index(first, last)), DType::Int64);
-  const Val size = writer_->emit(data.dim(gather.axis));
-  const Val position = select(less(given, builder.index(0)), given + size, given);
-  const Val valid = less(convert(position, DType::UInt64), convert(size, DType::UInt64));
+  given = convert(given, DType::Int64);
+  const Val limit = writer_->emit(size);
+  const Val position = select(less(given, builder.index(0)), given + limit, given);
+  const Val valid = less(convert(position, DType::UInt64), convert(limit, DType::UInt64));
 
   const Val invalid = both(~valid, both(tail_, guard_));
   const int lanes = invalid.type().lanes;
-  const std::string extent =
-      data.dim(gather.axis).is_constant() ? text(" of size {}", data.dim(gather.axis).value()) : "";
-  const int64_t code =
-      writer_->fault_code(text("index {{}} is out of range for axis {}{}", gather.axis, extent));
+  const std::string extent = size.is_constant() ? text("an axis of size {}", size.value()) : "its axis";
+  const int64_t code = writer_->fault_code({layer, text("index {{}} is out of range for {}", extent)});
   if (lanes == 1) {
     builder.when(invalid, [&] { builder.fault(code, given); });
   } else {
@@ -193,11 +202,28 @@ Val Evaluator::gather(const graph::Gather& gather, Value value, const Index& ind
       });
     });
   }
+  return {writer_->bind(position, size), valid};
+}
+
+Val Evaluator::gather(const graph::Gather& gather, Value value, const Index& index) {
+  const Value data = value.operand(0);
+  const Value indices = value.operand(1);
+  const auto first = index.begin() + gather.axis;
+  const auto last = first + indices.rank();
+  const auto [position, valid] =
+      check_index(at(indices, Index(first, last)), data.dim(gather.axis), value.node().layer);
 
   Index inner(index.begin(), first);
-  inner.push_back(writer_->bind(position, data.dim(gather.axis)));
+  inner.push_back(position);
   inner.insert(inner.end(), last, index.end());
   return guarded(valid).at(data, inner);
+}
+
+Val load_operand(Writer& writer, const fusion::Group& group, int operand, const Index& index, Val tail) {
+  const fusion::View& view = group.operands[operand];
+  const DType dtype = group.anchor.operand(operand).dtype();
+  return from_storage(
+      writer.load(writer.memory(view.buffer), storage_type(dtype), view.position(index), tail), dtype);
 }
 
 }  // namespace castiron::kernel

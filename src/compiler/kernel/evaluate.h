@@ -20,6 +20,17 @@ class Evaluator {
   // In the value's register type; a scalar if it is the same in all lanes.
   Val at(graph::Value value, const Index& index);
 
+  // Gives the value that at() returns from now on.
+  void define(graph::Value value, const Index& index, Val known) { known_[value][index] = known; }
+
+  // The position that an index from the user's data stands for, and whether it has one. If not, the launch
+  // fails.
+  struct CheckedIndex {
+    Dim position;
+    Val valid;
+  };
+  CheckedIndex check_index(Val given, const Dim& size, const std::string& layer);
+
   // Computes the group's result at `index`, given the anchor's value there if it has one, and stores it.
   void store_result(const Index& index, Val anchor = {});
 
@@ -46,8 +57,14 @@ class Evaluator {
   std::map<graph::Value, std::map<Index, Val, IndexLess>> known_;
 };
 
+// Starts to fetch the line of the result at `index`, and those of the sources that are laid out as it is.
+void prefetch_result(Writer& writer, const fusion::Group& group, const Index& index);
+
 // Roughly the instructions that one vector of the group's result costs, apart from its anchor.
 int elementwise_cost(const fusion::Group& group);
+
+// One element, or a vector of them, of an operand that lies in memory; in its register type.
+Val load_operand(Writer& writer, const fusion::Group& group, int operand, const Index& index, Val tail = {});
 
 Val zero(Builder& builder, Type type);
 

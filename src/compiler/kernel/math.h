@@ -19,7 +19,7 @@
 namespace castiron::kernel {
 
 // The element type in which values of `dtype` are held in registers, and the one in which they lie in memory:
-// Float32 and UInt16 for the half-size floats, and `dtype` itself otherwise.
+// Float32 and UInt16 for the half-size floats, UInt8 for the opaque types, and `dtype` itself otherwise.
 DType register_type(DType dtype);
 DType storage_type(DType dtype);
 Val from_storage(Val stored, DType dtype);

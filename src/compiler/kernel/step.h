@@ -5,34 +5,49 @@
 #include <string>
 #include <vector>
 
-#include "compiler/fusion/buffer.h"
+#include "compiler/fusion/control.h"
 #include "compiler/kernel/builder.h"
 
 namespace castiron::kernel {
+
+struct Fault {
+  std::string layer;
+  std::string message;  // "{}" stands for the value
+  bool operator==(const Fault&) const = default;
+};
 
 struct Step {
   std::shared_ptr<const Function> function;
   std::string description;
 
-  fusion::BufferId output = -1;
-  std::vector<fusion::BufferId> buffers;  // by slot, the output among them
+  std::vector<fusion::BufferId> outputs;
+  std::vector<fusion::BufferId> buffers;  // by slot, the outputs among them
   std::vector<Dim> scalars;
   Dim tasks = 1;
   Dim scratch_bytes;
+  // How many times to launch it, if not once.
+  std::optional<Dim> rounds;
 
   // The packed weights that it streams, which the launch before it may start to fetch.
   fusion::BufferId weights = -1;
 
   std::vector<std::string> layers;
   Dim flops;
-  std::vector<std::string> faults;
+  std::vector<Fault> faults;
 };
+
+using Action = std::variant<Step, fusion::Control>;
+
+inline std::vector<fusion::BufferId> buffers_of(const Action& action) {
+  const auto* step = std::get_if<Step>(&action);
+  return step != nullptr ? step->buffers : fusion::buffers_of(std::get<fusion::Control>(action));
+}
 
 // All the launches of one variant.
 struct Schedule {
   std::vector<fusion::Buffer> buffers;
-  std::vector<Step> load;  // these write the Derived buffers
-  std::vector<Step> run;
+  std::vector<Action> load;  // these write the Derived buffers
+  std::vector<Action> run;
 };
 
 }  // namespace castiron::kernel

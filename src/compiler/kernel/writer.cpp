@@ -54,10 +54,10 @@ Val both(Val a, Val b) {
   return b ? a & b : a;
 }
 
-Writer::Writer(fusion::BufferId output) { step_.output = output; }
+Writer::Writer(std::vector<fusion::BufferId> outputs) { step_.outputs = std::move(outputs); }
 
 Step Writer::finish(std::string description) {
-  memory(step_.output);
+  for (const fusion::BufferId output : step_.outputs) memory(output);
   const auto fill_in = [&](Dim& size) {
     size = size.substitute([&](const Atom& atom) -> std::optional<Dim> {
       const auto found = parameters_.find(atom.name);
@@ -77,10 +77,17 @@ Dim Writer::task(const Dim& count) {
   return count == 1 ? Dim(0) : bind(builder_.field(CallField::Task), count);
 }
 
+Dim Writer::round(const Dim& count) {
+  step_.rounds = count;
+  return bind(builder_.field(CallField::Round), count);
+}
+
 Val Writer::memory(fusion::BufferId buffer) {
+  if (const auto found = relocated_.find(buffer); found != relocated_.end()) return found->second;
   const auto slot = std::ranges::find(step_.buffers, buffer) - step_.buffers.begin();
   if (slot == std::ssize(step_.buffers)) step_.buffers.push_back(buffer);
-  return builder_.buffer(static_cast<int>(slot), buffer == step_.output ? Access::ReadWrite : Access::Read);
+  return builder_.buffer(static_cast<int>(slot),
+                         std::ranges::count(step_.outputs, buffer) != 0 ? Access::ReadWrite : Access::Read);
 }
 
 Val Writer::scratch(const Dim& bytes) {
@@ -102,9 +109,9 @@ Dim Writer::parameter(const Dim& value) {
   return Dim::symbol(name);
 }
 
-int64_t Writer::fault_code(const std::string& message) {
-  const auto position = std::ranges::find(step_.faults, message) - step_.faults.begin();
-  if (position == std::ssize(step_.faults)) step_.faults.push_back(message);
+int64_t Writer::fault_code(const Fault& fault) {
+  const auto position = std::ranges::find(step_.faults, fault) - step_.faults.begin();
+  if (position == std::ssize(step_.faults)) step_.faults.push_back(fault);
   return position + 1;
 }
 

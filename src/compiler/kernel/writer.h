@@ -13,22 +13,27 @@ namespace castiron::kernel {
 
 class Writer {
  public:
-  explicit Writer(fusion::BufferId output);
+  explicit Writer(std::vector<fusion::BufferId> outputs);
+  explicit Writer(fusion::BufferId output) : Writer(std::vector{output}) {}
 
   Builder& builder() { return builder_; }
   Step finish(std::string description);
 
   // The launch's task number, below `count`.
   Dim task(const Dim& count);
+  // The number of the launch, which is repeated `count` times.
+  Dim round(const Dim& count);
   Val memory(fusion::BufferId buffer);
+  // From here on the buffer is taken to start at `base`, and is no argument of the launch.
+  void relocate(fusion::BufferId buffer, Val base) { relocated_[buffer] = base; }
   // A new aligned region of the worker's scratch.
   Val scratch(const Dim& bytes);
   // A size passed at launch even if it is constant, so that kernels that differ only in it are compiled once.
   Val argument(const Dim& value);
   // The same as a Dim, of which nothing is known but that it is not negative.
   Dim parameter(const Dim& value);
-  // The code for Builder::fault that reports `message`, in which "{}" stands for the value.
-  int64_t fault_code(const std::string& message);
+  // The code with which Builder::fault reports it.
+  int64_t fault_code(const Fault& fault);
 
   // The lane number in a vector of `count`. A Dim that depends on it is emitted as a vector.
   Dim lane(int count);
@@ -93,6 +98,7 @@ class Writer {
   std::map<std::string, Binding> indices_;
   std::map<Dim, int, Dim::Less> size_slots_;
   std::map<std::string, Dim> parameters_;
+  std::map<fusion::BufferId, Val> relocated_;
   int scattered_accesses_ = 0;
   int divisions_ = 0;
 };

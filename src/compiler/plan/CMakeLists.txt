@@ -1,1 +1,1 @@
-castiron_component(plan SOURCES arena.cpp registers.cpp variant.cpp USES writer format)
+castiron_component(plan SOURCES arena.cpp program.cpp registers.cpp variant.cpp USES writer format)

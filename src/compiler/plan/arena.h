@@ -14,7 +14,7 @@ namespace castiron::plan {
 // The buffers that take turns in one stretch of the arena, which is as long as the largest of them.
 using Slot = std::vector<fusion::BufferId>;
 
-std::vector<Slot> plan_arena(std::span<const kernel::Step> steps, std::span<const fusion::Buffer> buffers,
+std::vector<Slot> plan_arena(std::span<const kernel::Action> actions, std::span<const fusion::Buffer> buffers,
                              const std::function<bool(fusion::BufferId)>& in_arena,
                              const kernel::Estimate& size);
 

@@ -75,8 +75,12 @@ Val real_to_integer(Val x, DType to) {
 
 using namespace math;  // NOLINT(google-build-using-namespace): operators with literals
 
-DType register_type(DType dtype) { return is_half(dtype) ? DType::Float32 : dtype; }
-DType storage_type(DType dtype) { return is_half(dtype) ? DType::UInt16 : dtype; }
+DType register_type(DType dtype) { return is_half(dtype) ? DType::Float32 : storage_type(dtype); }
+
+DType storage_type(DType dtype) {
+  if (is_opaque(dtype)) return DType::UInt8;
+  return is_half(dtype) ? DType::UInt16 : dtype;
+}
 
 Val from_storage(Val stored, DType dtype) {
   if (!is_half(dtype)) return stored;

@@ -1,0 +1,197 @@
+#include "compiler/cpu/product_kernel.h"
+
+#include "compiler/kernel/evaluate.h"
+#include "support/error.h"
+
+namespace castiron::cpu {
+
+using fusion::Index;
+
+namespace {
+
+// The most steps along a window's last axis and the channels that are written out without a loop.
+constexpr int64_t kMaxUnrolledSteps = 33;
+
+}  // namespace
+
+ProductKernel::ProductKernel(Context& context, Writer& writer, const fusion::Group& group,
+                             const ProductForm& form, const ProductConfig& config)
+    : context_(context),
+      group_(group),
+      form_(form),
+      config_(config),
+      vector_(context.vector_of(form.right.dtype)),
+      element_bytes_(dtype_bytes(vector_.element)),
+      rows_(product(form.rows)),
+      tiles_(rows_, config.tile.rows),
+      packed_(pack(context, form.right, config.tile.vectors, config.block_depth)),
+      writer_(writer),
+      builder_(writer.builder()) {}
+
+Val ProductKernel::panel_weights(const Dim& batch, const Dim& panel) {
+  return writer_.address(writer_.memory(packed_.buffer),
+                         (batch * packed_.panels + panel) * packed_.panel_bytes());
+}
+
+void ProductKernel::write_tasks() {
+  prefetches_results_ = leaves_cache(context_, group_);
+  const Dim row_parts = ceil_div(tiles_.count(), config_.task_tiles);
+  const Dim panel_parts = ceil_div(packed_.panels, config_.task_panels);
+  const Index task = task_index(writer_, {product(form_.right.batch), row_parts, panel_parts});
+  const Share panels = share(writer_, task[2], panel_parts, packed_.panels);
+  const Val wraps = writer_.is_less(task[1] + 1, row_parts) & ~writer_.is_less(panels.end, packed_.panels);
+  const Val next =
+      next_weights(writer_, select(wraps, panel_weights(task[0], 0), panel_weights(task[0], panels.end)));
+  write_panels(task[0], share(writer_, task[1], row_parts, tiles_.count()), panels, next);
+}
+
+void ProductKernel::write_rows(const Dim& batch, const Share& tiles) {
+  write_panels(batch, tiles, {0, packed_.panels}, panel_weights(batch, packed_.panels));
+}
+
+void ProductKernel::write_panels(const Dim& batch, const Share& tiles, const Share& panels, Val next) {
+  batch_ = delinearize(writer_.bounded(batch, product(form_.right.batch)), form_.right.batch);
+  my_tiles_ = tiles;
+  if (form_.has_padding()) {
+    ensure(form_.left.strides.back() == 1, "a padded convolution's channels are not contiguous");
+    zeros_ = filled_scratch(writer_, kernel::zero(builder_, {vector_.element}), vector_.lanes,
+                            config_.block_depth);
+  }
+  partial_sums_ = writer_.scratch(tile_bytes() * (packed_.blocks == 1 ? 1 : config_.task_tiles));
+
+  writer_.each(panels.begin, panels.end, [&](const Dim& number) {
+    const Dim panel = writer_.let(number, packed_.panels);
+    writer_.each(packed_.blocks, [&](const Dim& block) {
+      const Val weights = writer_.address(panel_weights(batch, panel), block * packed_.block_bytes);
+      const Val has_more =
+          writer_.is_less(panel + 1, panels.end) | writer_.is_less(block + 1, packed_.blocks);
+      write_block(panel, block, weights,
+                  select(has_more, writer_.address(weights, packed_.block_bytes), next));
+    });
+  });
+}
+
+void ProductKernel::write_block(const Dim& panel, const Dim& block, Val weights, Val next_block) {
+  const double likely_tiles =
+      context_.smallest()(floor_div(tiles_.count(), ceil_div(tiles_.count(), config_.task_tiles)));
+  const Prefetcher prefetcher = Prefetcher::spread(writer_, next_block, packed_.step_bytes * Tile::kUnroll,
+                                                   my_tiles_.end - my_tiles_.begin, likely_tiles);
+
+  tiles_.each(writer_, my_tiles_, [&](const Dim& number, const Dim& first_row, int height) {
+    Tile tile(writer_, vector_, {height, config_.tile.vectors});
+    const Val partial =
+        writer_.address(partial_sums_, packed_.blocks == 1 ? 0 : (number - my_tiles_.begin) * tile_bytes());
+    builder_.when(writer_.is_less(0, block), [&] { tile.load(partial); });
+    std::vector<Index> rows;
+    for (int row = 0; row < height; ++row) rows.push_back(row_index(first_row + row));
+    if (prefetches_results_) {
+      builder_.when(~writer_.is_less(block + 1, packed_.blocks), [&] { prefetch_results(rows, panel); });
+    }
+    write_sums(tile, rows, block, weights, prefetcher);
+    builder_.when(
+        writer_.is_less(block + 1, packed_.blocks), [&] { tile.store(partial); },
+        [&] { write_results(tile, first_row, rows, panel, partial); });
+  });
+}
+
+void ProductKernel::prefetch_results(const std::vector<Index>& rows, const Dim& panel) {
+  const int64_t panel_columns = packed_.step_bytes / element_bytes_;
+  for (const Index& row : rows) {
+    for (int64_t column = 0; column < panel_columns; column += kLineBytes / element_bytes_) {
+      kernel::prefetch_result(writer_, group_,
+                              form_.result_index(batch_, row, panel * panel_columns + column));
+    }
+  }
+}
+
+Index ProductKernel::row_index(const Dim& row) {
+  return delinearize(writer_.bounded(row, rows_), form_.rows);
+}
+
+std::vector<Val> ProductKernel::left_pointers(const std::vector<Index>& rows, const Index& tap,
+                                              const Dim& depth) {
+  std::vector<Val> pointers;
+  for (const Index& row : rows) {
+    Index index = batch_;
+    index.insert(index.end(), row.begin(), row.end());
+    Val inside = builder_.boolean(true);
+    for (size_t axis = 0; axis < tap.size(); ++axis) {
+      const graph::WindowAxis& window = form_.window[axis];
+      Dim& position = index[index.size() - tap.size() + axis];
+      position = position * window.stride + tap[axis] * window.dilation - window.before;
+      if (window.before != 0 || window.after != 0)
+        inside = inside & writer_.is_within(position, form_.extents[axis]);
+    }
+    index.push_back(depth);
+    const Val pointer =
+        writer_.address(writer_.memory(form_.left.buffer), form_.left.position(index) * element_bytes_);
+    pointers.push_back(zeros_ ? select(inside, pointer, zeros_) : pointer);
+  }
+  return pointers;
+}
+
+void ProductKernel::write_sums(Tile& tile, const std::vector<Index>& rows, const Dim& block, Val weights,
+                               const Prefetcher& prefetcher) {
+  const Shape& taps = form_.right.taps;
+  const Dim first = block * config_.block_depth;
+  const Dim depth = mod(form_.right.depth, config_.block_depth) == 0 && provably_less(0, form_.right.depth)
+                        ? config_.block_depth
+                        : min(config_.block_depth, form_.right.depth - first);
+  const Dim stride = form_.left.strides.back() * element_bytes_;
+
+  if (taps.empty() || zeros_ || !depth.is_constant() || depth.value() >= 8 ||
+      taps.back().value() * depth.value() > kMaxUnrolledSteps) {
+    each_index(writer_, taps, [&](const Index& tap) {
+      tile.sweep(left_pointers(rows, tap, first), stride,
+                 writer_.address(weights, linearize(tap, taps) * packed_.tap_bytes), depth, prefetcher);
+    });
+    return;
+  }
+  // A few channels make too short a loop, so a whole row of the window is written out.
+  const Dim tap_stride =
+      form_.left.strides[form_.left.strides.size() - 2] * form_.window.back().dilation * element_bytes_;
+  each_index(writer_, Shape(taps.begin(), taps.end() - 1), [&](Index tap) {
+    tap.emplace_back(0);
+    const std::vector<Val> left = left_pointers(rows, tap, first);
+    const Val right = writer_.address(weights, linearize(tap, taps) * packed_.tap_bytes);
+    for (int64_t along = 0; along < taps.back().value(); ++along) {
+      for (int64_t k = 0; k < depth.value(); ++k) {
+        tile.step(left, writer_.emit(along * tap_stride + k * stride),
+                  writer_.address(right, along * packed_.tap_bytes + k * packed_.step_bytes));
+      }
+    }
+  });
+}
+
+void ProductKernel::write_results(const Tile& tile, const Dim& first_row, const std::vector<Index>& rows,
+                                  const Dim& panel, Val spill) {
+  const int vectors = config_.tile.vectors;
+  const auto each_column_vector = [&](const std::function<void(int, const Dim&, kernel::Evaluator&)>& body) {
+    for (int vector = 0; vector < vectors; ++vector) {
+      one_vector(writer_, (panel * vectors + vector) * vector_.lanes, vector_.lanes, form_.right.columns,
+                 [&](const Dim& column, Val tail) {
+                   kernel::Evaluator evaluator(writer_, group_, tail);
+                   body(vector, column, evaluator);
+                 });
+    }
+  };
+  if (has_short_epilogue(context_, group_, form_.right.columns)) {
+    each_column_vector([&](int vector, const Dim& column, kernel::Evaluator& evaluator) {
+      for (int row = 0; row < std::ssize(rows); ++row) {
+        evaluator.store_result(form_.result_index(batch_, rows[row], column), tile.at(row, vector));
+      }
+    });
+    return;
+  }
+  tile.store(spill);
+  writer_.each(std::ssize(rows), [&](const Dim& row) {
+    const Index index = row_index(first_row + row);
+    each_column_vector([&](int vector, const Dim& column, kernel::Evaluator& evaluator) {
+      const Val sum = builder_.load(
+          vector_, writer_.address(spill, row * packed_.step_bytes + vector * packed_.step_bytes / vectors));
+      evaluator.store_result(form_.result_index(batch_, index, column), sum);
+    });
+  });
+}
+
+}  // namespace castiron::cpu

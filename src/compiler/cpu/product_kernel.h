@@ -1,0 +1,67 @@
+// The loops of a matmul or a direct convolution.
+#pragma once
+
+#include "compiler/cpu/product_form.h"
+#include "compiler/cpu/row_tiles.h"
+#include "compiler/cpu/tile.h"
+
+namespace castiron::cpu {
+
+struct ProductConfig {
+  TileShape tile;
+  int64_t block_depth = 1;  // a block of weights is read by all the tiles of a task before the next one
+  int64_t task_tiles = 1;
+  int64_t task_panels = 1;
+};
+
+class ProductKernel {
+ public:
+  // Packs the right-hand side.
+  ProductKernel(Context& context, Writer& writer, const fusion::Group& group, const ProductForm& form,
+                const ProductConfig& config);
+
+  fusion::BufferId weights() const { return packed_.buffer; }
+
+  // As a kernel of its own.
+  void write_tasks();
+  // As part of another: every column of at most task_tiles tiles.
+  void write_rows(const Dim& batch, const Share& tiles);
+
+ private:
+  using Index = fusion::Index;
+
+  int64_t tile_bytes() const { return tiles_.tallest() * packed_.step_bytes; }
+  Val panel_weights(const Dim& batch, const Dim& panel);
+  Index row_index(const Dim& row);
+
+  // `next` is what will be read after these panels.
+  void write_panels(const Dim& batch, const Share& tiles, const Share& panels, Val next);
+  void write_block(const Dim& panel, const Dim& block, Val weights, Val next_block);
+  void prefetch_results(const std::vector<Index>& rows, const Dim& panel);
+  // Where each row's operands for one tap begin.
+  std::vector<Val> left_pointers(const std::vector<Index>& rows, const Index& tap, const Dim& depth);
+  void write_sums(Tile& tile, const std::vector<Index>& rows, const Dim& block, Val weights,
+                  const Prefetcher& prefetcher);
+  void write_results(const Tile& tile, const Dim& first_row, const std::vector<Index>& rows, const Dim& panel,
+                     Val spill);
+
+  Context& context_;
+  const fusion::Group& group_;
+  const ProductForm& form_;
+  ProductConfig config_;
+  kernel::Type vector_;
+  int64_t element_bytes_;
+  Dim rows_;
+  RowTiles tiles_;
+  Packed packed_;
+  Writer& writer_;
+  kernel::Builder& builder_;
+
+  bool prefetches_results_ = false;
+  Index batch_;
+  Share my_tiles_;
+  Val zeros_;
+  Val partial_sums_;
+};
+
+}  // namespace castiron::cpu

@@ -1,0 +1,124 @@
+#include "compiler/cpu/loops.h"
+#include "compiler/cpu/ordered.h"
+#include "compiler/kernel/evaluate.h"
+
+namespace castiron::cpu {
+namespace {
+
+using kernel::Builder;
+using kernel::kIndex;
+using kernel::Var;
+
+// An int64 that orders as the element does. Floats go by their bits, since kernels flush denormals.
+Val sort_key(Val element) {
+  Builder& builder = element.builder();
+  const DType dtype = element.type().element;
+  if (dtype == DType::UInt64) return convert(element, DType::Int64) ^ builder.index(INT64_MIN);
+  if (!is_float(dtype)) return convert(element, DType::Int64);
+
+  const bool is_wide = dtype == DType::Float64;
+  const Val bits = convert(bitcast(element, {is_wide ? DType::Int64 : DType::Int32}), DType::Int64);
+  const Val magnitude = bits & builder.index(is_wide ? INT64_MAX : INT32_MAX);
+  const Val infinity = builder.index(is_wide ? int64_t{0x7ff} << 52 : int64_t{0xff} << 23);
+  return select(less(infinity, magnitude), builder.index(INT64_MAX),
+                select(less(bits, builder.index(0)), -magnitude, magnitude));
+}
+
+// The best elements so far, the worst of them on top. Positions break ties, which makes the sort stable.
+class Heap {
+ public:
+  struct Entry {
+    Val key;
+    Val position;
+  };
+
+  Heap(Builder& builder, Val memory) : builder_(builder), memory_(memory) {}
+
+  static constexpr int64_t kEntryBytes = 16;
+
+  Entry at(Val slot) const {
+    return {builder_.load(kIndex, address(slot)), builder_.load(kIndex, builder_.advance(address(slot), 8))};
+  }
+
+  void put(Val slot, const Entry& entry) const {
+    builder_.store(address(slot), entry.key);
+    builder_.store(builder_.advance(address(slot), 8), entry.position);
+  }
+
+  static Val is_before(const Entry& a, const Entry& b) {
+    return less(a.key, b.key) | (equal(a.key, b.key) & less(a.position, b.position));
+  }
+
+  // Puts `entry` at `slot` or below it, in a heap of `size`.
+  void sink(Val slot, const Entry& entry, Val size) const {
+    const Val one = builder_.index(1);
+    const Var hole = builder_.variable(slot);
+    const Var sinking = builder_.variable(builder_.boolean(true));
+    const auto left = [&] { return hole.get() + hole.get() + one; };
+    builder_.loop_while([&] { return sinking.get() & less(left(), size); },
+                        [&] {
+                          const Val right = select(less(left() + one, size), left() + one, left());
+                          const Val child = select(is_before(at(left()), at(right)), right, left());
+                          const Entry below = at(child);
+                          sinking.set(is_before(entry, below));
+                          builder_.when(sinking.get(), [&] {
+                            put(hole.get(), below);
+                            hole.set(child);
+                          });
+                        });
+    put(hole.get(), entry);
+  }
+
+ private:
+  Val address(Val slot) const { return builder_.advance(memory_, slot * builder_.index(kEntryBytes)); }
+
+  Builder& builder_;
+  Val memory_;
+};
+
+}  // namespace
+
+// A heap sort that keeps only as many as are wanted, so the first few of a long row take one pass.
+void emit_sort(Context& context, const fusion::Group& group) {
+  constexpr int64_t kTaskElements = 1024;
+  const bool descending = group.anchor.as<graph::Sort>()->descending;
+  const Dim& length = group.anchor.operand(0).dim(-1);
+  const Dim& count = group.anchor.dim(-1);
+  Shape row_shape = group.anchor.shape();
+  row_shape.back() = 1;
+  const Dim rows = product(row_shape);
+
+  Writer writer(group.output.buffer);
+  Builder& builder = writer.builder();
+  const Dim parts = ceil_div(rows, max(floor_div(kTaskElements, max(length, 1)), 1));
+  const Share mine = share(writer, writer.task(parts), parts, rows);
+  const Heap heap(builder, writer.scratch(count * Heap::kEntryBytes));
+  const Val top = builder.index(0);
+
+  writer.each(mine.begin, mine.end, [&](const Dim& row) {
+    fusion::Index index = let_index(writer, row, row_shape);
+    const auto entry_at = [&](const Dim& position) {
+      index.back() = position;
+      const Val key = sort_key(kernel::load_operand(writer, group, 0, index));
+      return Heap::Entry{descending ? ~key : key, writer.emit(position)};
+    };
+    const Val size = writer.emit(count);
+    writer.each(count, [&](const Dim& done) {
+      const Dim position = count - 1 - done;
+      heap.sink(writer.emit(position), entry_at(position), size);
+    });
+    writer.each(count, length, [&](const Dim& position) {
+      const Heap::Entry entry = entry_at(position);
+      builder.when(Heap::is_before(entry, heap.at(top)), [&] { heap.sink(top, entry, size); });
+    });
+    writer.each(count, [&](const Dim& done) {
+      index.back() = writer.bounded(count - 1 - done, count);
+      kernel::Evaluator(writer, group).store_result(index, heap.at(top).position);
+      const Val last = writer.emit(index.back());
+      heap.sink(top, heap.at(last), last);
+    });
+  });
+  context.add(writer.finish("sort"), rows * length);
+}
+
+}  // namespace castiron::cpu

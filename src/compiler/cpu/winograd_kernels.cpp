@@ -1,0 +1,273 @@
+#include "compiler/cpu/winograd_kernels.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "compiler/cpu/pack.h"
+#include "compiler/cpu/product.h"
+#include "compiler/cpu/row_tiles.h"
+#include "compiler/cpu/winograd_patches.h"
+#include "support/text.h"
+
+namespace castiron::cpu {
+namespace {
+
+using fusion::Group;
+
+// Keeps points or patches that are accessed together from falling into the same cache sets.
+constexpr int64_t kGap = 64;
+
+// Below this many blocks of patches, a launch of its own transforms them and tasks divide the output
+// channels.
+constexpr int64_t kFewestBlocks = 4;
+
+std::string patch_text(const WinogradConfig& config) {
+  std::vector<std::string> sizes;
+  for (const WinogradAxis& axis : config.axes) sizes.push_back(std::to_string(axis.outputs()));
+  return text("winograd {}", join(sizes, "x"));
+}
+
+class WinogradKernels {
+ public:
+  WinogradKernels(Context& context, const Group& group, const WinogradConfig& config)
+      : context_(context),
+        group_(group),
+        config_(config),
+        vector_(context.vector_of(group.anchor.dtype())),
+        patches_(group, config.axes, vector_),
+        tiles_(patches_.count(), config.tile.rows),
+        channels_(group.anchor.operand(0).dim(1).value()),
+        row_bytes_(ceil_div(channels_, vector_.lanes).value() * context.target().vector_bytes) {
+    if (row_bytes_ % (kPageBytes / 2) == 0) row_bytes_ += kGap;
+  }
+
+  void emit() {
+    const TapTransform transform{
+        patch_text(config_), patches_.points(), [&](std::vector<Val> filter) {
+          return scaled(transform_block(config_.axes, &WinogradAxis::transform_filter, &WinogradAxis::taps,
+                                        std::move(filter)));
+        }};
+    const Weights weights = convolution_weights(group_);
+    packed_ = config_.plain_filter ? pack(context_, weights, 1, 1)
+                                   : pack(context_, weights, config_.tile.vectors, channels_, transform);
+
+    // 1 or 0, perhaps only at run time. Both kernels read the same weights.
+    const Dim blocks = ceil_div(tiles_.count(), config_.task_tiles);
+    const Dim splits = packed_.panels == 1 ? 0 : min(max(kFewestBlocks - blocks, 0), 1);
+    const auto add = [&](kernel::Step step, const Dim& runs, const Dim& flops) {
+      step.tasks *= runs;
+      context_.add(std::move(step), flops);
+    };
+    if (splits != 0) {
+      transformed_ = context_.temporary(patches_.points() * point_bytes(patches_.count()) * splits);
+      add(write_input_launch(), splits, 0);
+      add(write_main_launch(true), splits, product_flops(group_.anchor));
+    }
+    if (splits != 1) add(write_main_launch(false), 1 - splits, product_flops(group_.anchor));
+  }
+
+ private:
+  // What the products of a task's patches and one panel read and write.
+  struct Panel {
+    Share tiles;
+    Dim first_patch;
+    PointMemory inputs;
+    Val weights;
+    Val next_weights;
+    PointMemory products;
+  };
+
+  Dim point_bytes(const Dim& rows) const { return rows * row_bytes_ + kGap; }
+
+  Val zeros(Writer& writer) const {
+    return filled_scratch(writer, writer.builder().real({vector_.element}, 0), vector_.lanes, channels_);
+  }
+
+  kernel::Step write_input_launch() const {
+    constexpr int64_t kTaskBytes = int64_t{64} << 10;
+    Writer writer(transformed_);
+    const Dim parts = ceil_div(patches_.count(), ceil_div(kTaskBytes, patches_.points() * row_bytes_));
+    const Share mine = share(writer, writer.task(parts), parts, patches_.count());
+    const Val outside = zeros(writer);
+    writer.each(mine.begin, mine.end, [&](const Dim& patch) {
+      const PointMemory target{writer.address(writer.memory(transformed_), patch * row_bytes_),
+                               point_bytes(patches_.count())};
+      patches_.write_input(writer, patch, target, outside);
+    });
+    return writer.finish(patch_text(config_) + " input");
+  }
+
+  kernel::Step write_main_launch(bool split) const {
+    Writer writer(group_.output.buffer);
+    const Dim row_parts = ceil_div(tiles_.count(), config_.task_tiles);
+    const Dim panel_parts = split ? packed_.panels : 1;
+    const std::vector<Dim> task = task_index(writer, {row_parts, panel_parts});
+    const Share tiles = share(writer, task[0], row_parts, tiles_.count());
+    const Share panels = share(writer, task[1], panel_parts, packed_.panels);
+    const Share rows{writer.let(tiles_.first_row(tiles.begin), patches_.count()),
+                     writer.let(tiles_.first_row(tiles.end), patches_.count() + 1)};
+    const int64_t most_rows =
+        std::min(config_.task_tiles * tiles_.tallest(), value_range(patches_.count()).high);
+
+    PointMemory inputs;
+    if (split) {
+      inputs = {writer.address(writer.memory(transformed_), rows.begin * row_bytes_),
+                point_bytes(patches_.count())};
+    } else {
+      inputs = {writer.scratch(patches_.points() * point_bytes(most_rows)), point_bytes(most_rows)};
+      const Val outside = zeros(writer);
+      writer.each(rows.begin, rows.end, [&](const Dim& patch) {
+        const PointMemory target{writer.address(inputs.first, (patch - rows.begin) * row_bytes_),
+                                 inputs.point_bytes};
+        patches_.write_input(writer, patch, target, outside);
+      });
+    }
+
+    const int64_t product_bytes = most_rows * packed_.step_bytes + kGap;
+    const PointMemory products{writer.scratch(patches_.points() * product_bytes), product_bytes};
+    const Val spill = has_short_epilogue(context_, group_, group_.anchor.dim(1))
+                          ? Val{}
+                          : writer.scratch(patches_.outputs() * context_.target().vector_bytes);
+    const Val weights = writer.memory(packed_.buffer);
+    const Val after_task = next_weights(
+        writer, writer.address(weights, mod(panels.end, packed_.panels) * packed_.panel_bytes()));
+
+    writer.each(panels.begin, panels.end, [&](const Dim& number) {
+      const Dim panel = writer.let(number, packed_.panels);
+      const Val right = writer.address(weights, panel * packed_.panel_bytes());
+      const Val next = select(writer.is_less(panel + 1, panels.end),
+                              writer.address(right, packed_.panel_bytes()), after_task);
+      const Panel work{tiles, rows.begin, inputs, right, next, products};
+      if (config_.plain_filter) {
+        multiply_plain(writer, work);
+      } else {
+        writer.each(patches_.points(), [&](const Dim& point) { multiply_point(writer, work, point); });
+      }
+      writer.each(rows.begin, rows.end, [&](const Dim& patch) {
+        const PointMemory source{writer.address(products.first, (patch - rows.begin) * packed_.step_bytes),
+                                 products.point_bytes};
+        patches_.write_output(writer, patch, panel * config_.tile.vectors * vector_.lanes,
+                              config_.tile.vectors, source, spill);
+      });
+    });
+
+    kernel::Step step = writer.finish(describe(config_) + (split ? " split" : ""));
+    step.weights = packed_.buffer;
+    return step;
+  }
+
+  Prefetcher prefetcher(Writer& writer, const Panel& work, Val next, int64_t pass_bytes,
+                        int64_t sweeps) const {
+    const Dim fewest_tiles = floor_div(tiles_.count(), ceil_div(tiles_.count(), config_.task_tiles));
+    return Prefetcher::spread(writer, next, pass_bytes, (work.tiles.end - work.tiles.begin) * sweeps,
+                              context_.smallest()(fewest_tiles * sweeps));
+  }
+
+  void multiply_point(Writer& writer, const Panel& work, const Dim& point) const {
+    const Val left = writer.address(work.inputs.first, point * work.inputs.point_bytes);
+    const Val right = writer.address(work.weights, point * packed_.tap_bytes);
+    const Val target = writer.address(work.products.first, point * work.products.point_bytes);
+    const Val next = select(writer.is_less(point + 1, patches_.points()),
+                            writer.address(right, packed_.tap_bytes), work.next_weights);
+    const Prefetcher ahead = prefetcher(writer, work, next, packed_.step_bytes * Tile::kUnroll, 1);
+    tiles_.each(writer, work.tiles, [&](const Dim&, const Dim& first_row, int height) {
+      const Dim patch = first_row - work.first_patch;
+      Tile tile(writer, vector_, {height, config_.tile.vectors});
+      std::vector<Val> rows;
+      for (int row = 0; row < height; ++row) rows.push_back(writer.address(left, (patch + row) * row_bytes_));
+      tile.sweep(rows, dtype_bytes(vector_.element), right, channels_, ahead);
+      tile.store(writer.address(target, patch * packed_.step_bytes));
+    });
+  }
+
+  void multiply_plain(Writer& writer, const Panel& work) const {
+    const int lines = config_.axes[0].points();
+    const Prefetcher ahead = prefetcher(writer, work, work.next_weights, packed_.block_bytes.value(), lines);
+    tiles_.each(writer, work.tiles, [&](const Dim&, const Dim& first_row, int height) {
+      for (int line = 0; line < lines; ++line)
+        multiply_line(writer, work, line, first_row - work.first_patch, height, ahead);
+    });
+  }
+
+  // The products of one line of points, for `height` patches.
+  void multiply_line(Writer& writer, const Panel& work, int line, const Dim& patch, int height,
+                     const Prefetcher& ahead) const {
+    kernel::Builder& builder = writer.builder();
+    const WinogradAxis& outer = config_.axes[0];
+    const WinogradAxis& inner = config_.axes[1];
+    std::vector<Tile> tiles;
+    std::vector<std::vector<Val>> rows(inner.points());
+    for (int along = 0; along < inner.points(); ++along) {
+      tiles.emplace_back(writer, vector_, TileShape{height, 1});
+      const Val left =
+          writer.address(work.inputs.first, (line * inner.points() + along) * work.inputs.point_bytes);
+      for (int row = 0; row < height; ++row)
+        rows[along].push_back(writer.address(left, (patch + row) * row_bytes_));
+    }
+    writer.each(channels_, [&](const Dim& channel) {
+      ahead.emit();
+      std::vector<Val> filter;
+      for (int column = 0; column < inner.taps(); ++column) {
+        std::vector<Val> taps;
+        for (int tap = 0; tap < outer.taps(); ++tap) {
+          const Dim offset =
+              channel * packed_.block_bytes + (tap * inner.taps() + column) * packed_.tap_bytes;
+          taps.push_back(builder.load(vector_, writer.address(work.weights, offset)));
+        }
+        filter.push_back(outer.filter_point(taps, line));
+      }
+      // Each value is made just before its use, since registers are scarce; what repeats is emitted once.
+      for (int along = 0; along < inner.points(); ++along) {
+        const Val value = inner.filter_point(filter, along);
+        tiles[along].step(rows[along], writer.emit(channel * dtype_bytes(vector_.element)),
+                          [&](int) { return value; });
+      }
+    });
+    for (int along = 0; along < inner.points(); ++along) {
+      const Val scale = builder.real(vector_, outer.filter_scale(line) * inner.filter_scale(along));
+      const Val target =
+          writer.address(work.products.first, (line * inner.points() + along) * work.products.point_bytes);
+      for (int row = 0; row < height; ++row) {
+        builder.store(writer.address(target, (patch + row) * packed_.step_bytes),
+                      tiles[along].at(row, 0) * scale);
+      }
+    }
+  }
+
+  std::vector<Val> scaled(std::vector<Val> points) const {
+    for (int point = 0; point < std::ssize(points); ++point) {
+      double scale = 1;
+      int rest = point;
+      for (const WinogradAxis& axis : std::views::reverse(config_.axes)) {
+        scale *= axis.filter_scale(rest % axis.points());
+        rest /= axis.points();
+      }
+      points[point] = points[point] * points[point].builder().real(vector_, scale);
+    }
+    return points;
+  }
+
+  Context& context_;
+  const Group& group_;
+  const WinogradConfig& config_;
+  kernel::Type vector_;
+  Patches patches_;
+  RowTiles tiles_;
+  int64_t channels_;
+  int64_t row_bytes_;
+  Packed packed_;
+  fusion::BufferId transformed_ = -1;
+};
+
+}  // namespace
+
+std::string describe(const WinogradConfig& config) {
+  return text("{} tile={}x{} task={}{}", patch_text(config), config.tile.rows, config.tile.vectors,
+              config.task_tiles, config.plain_filter ? " plain" : "");
+}
+
+void emit_winograd(Context& context, const Group& group, const WinogradConfig& config) {
+  WinogradKernels(context, group, config).emit();
+}
+
+}  // namespace castiron::cpu
