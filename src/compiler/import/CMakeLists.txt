@@ -12,8 +12,10 @@ castiron_component(
           onnx/model.cpp
           onnx/operator_table.cpp
           onnx/operators/activations.cpp
+          onnx/operators/attention.cpp
           onnx/operators/elementwise.cpp
           onnx/operators/indexing.cpp
+          onnx/operators/microsoft.cpp
           onnx/operators/norms.cpp
           onnx/operators/products.cpp
           onnx/operators/reductions.cpp
@@ -26,6 +28,7 @@ castiron_component(
           onnx/tensor_file.cpp
           onnx/translate.cpp
           onnx/wire.cpp
+          ops/attention.cpp
           ops/einsum.cpp
           ops/expr.cpp
           ops/float_sizes.cpp

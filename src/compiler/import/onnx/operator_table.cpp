@@ -16,9 +16,9 @@ const Table& table() {
   static const Table rows = [] {
     Table all;
     for (const Operators family :
-         {activation_operators(), elementwise_operators(), indexing_operators(), norm_operators(),
-          product_operators(), reduction_operators(), resize_operators(), source_operators(),
-          view_operators(), window_operators()}) {
+         {activation_operators(), attention_operators(), elementwise_operators(), indexing_operators(),
+          microsoft_operators(), norm_operators(), product_operators(), reduction_operators(),
+          resize_operators(), source_operators(), view_operators(), window_operators()}) {
       for (const Operator& row : family) {
         ensure(all[row.name].emplace(row.since, &row).second, "{} has two rows for opset {}", row.name,
                row.since);
@@ -43,8 +43,12 @@ std::string describe_use(const std::vector<const Node*>& nodes, int64_t opset) {
 }  // namespace
 
 const Operator* find_operator(const Node& node, int64_t opset) {
-  const auto versions = table().find(node.op_type);
-  if (!node.domain.empty() || versions == table().end() || opset > kNewestOpset) return nullptr;
+  return find_operator(node.operator_name(), opset);
+}
+
+const Operator* find_operator(std::string_view name, int64_t opset) {
+  const auto versions = table().find(name);
+  if (versions == table().end() || opset > kNewestOpset) return nullptr;
   const auto later = versions->second.upper_bound(opset);
   return later == versions->second.begin() ? nullptr : std::prev(later)->second;
 }

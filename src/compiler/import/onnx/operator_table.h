@@ -17,15 +17,17 @@ inline constexpr int64_t kNewestOpset = 27;
 
 // A row holds from its opset until a later row of the same name takes over.
 struct Operator {
-  std::string_view name;
+  std::string_view name;  // as Node::operator_name() gives it
   int64_t since;
   Results (*define)(Layer&);
 };
 using Operators = std::span<const Operator>;
 
 Operators activation_operators();
+Operators attention_operators();
 Operators elementwise_operators();
 Operators indexing_operators();
+Operators microsoft_operators();
 Operators norm_operators();
 Operators product_operators();
 Operators reduction_operators();
@@ -36,6 +38,7 @@ Operators window_operators();
 
 // Null if the node's operator is not supported in that opset.
 const Operator* find_operator(const Node& node, int64_t opset);
+const Operator* find_operator(std::string_view name, int64_t opset);
 
 // Throws one Error that lists every unsupported operator of the model.
 void require_supported_operators(const Model& model);
