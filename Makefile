@@ -4,7 +4,8 @@ define HELP
 make demo           label a photo with a pretrained ResNet-18, and time it
 make build          build the libraries, the CLI and the Python module in build/release
 make test           run the C++ and Python tests
-make test-models    check full-size networks against ONNX Runtime; PHOTOS=FOLDER gives the photos to label
+make test-models    check full-size models against ONNX Runtime; PHOTOS=FOLDER and SENTENCES=FILE give data to label,
+                    and EXPORTS=no leaves out those that PyTorch has to export first
 make test-install   check that `pip install .` gives a working module and CLI
 make test-gcc       check that GCC builds it too
 make bench          measure speed against ONNX Runtime and OpenVINO, then free axes, sizes and start-up
@@ -62,8 +63,9 @@ test:
 
 test-models: build
 	$(call install,,models test)
-	CASTIRON_BUILD_DIR=build/release $(PYTHON) -m pytest -v -rs tests/python/test_models.py --full-size \
-	  $(if $(PHOTOS),--photos="$(PHOTOS)")
+	CASTIRON_BUILD_DIR=build/release $(PYTHON) -m pytest -v -rs tests/python --full-size \
+	  $(if $(PHOTOS),--photos="$(PHOTOS)") $(if $(SENTENCES),--sentences="$(SENTENCES)") \
+	  $(if $(filter no,$(EXPORTS)),-m "not exported")
 
 # The compiler, its flags and the folder's depth are those of the presets, so that ccache has the objects.
 test-install:

@@ -27,7 +27,7 @@ class UnavailableError(Exception):
     """Something that has to be downloaded could not be."""
 
 
-def _from_hub(repository: str, name: str) -> Path:
+def from_hub(repository: str, name: str) -> Path:
     import huggingface_hub
 
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
@@ -44,7 +44,7 @@ def resnet18() -> Path:
     return cached_model(
         "resnet18-pretrained",
         (layers, networks),
-        lambda: networks.build("resnet18", trained=load_file(_from_hub(NAME, "model.safetensors"))),
+        lambda: networks.build("resnet18", trained=load_file(from_hub(NAME, "model.safetensors"))),
     )
 
 
@@ -52,7 +52,7 @@ def labels() -> Path:
     """A JSON file with the classes' names under "id2label"."""
     return cached(
         cache_folder() / "demo" / "labels.json",
-        lambda: _from_hub(_LABELS_REPOSITORY, "config.json").read_bytes(),
+        lambda: from_hub(_LABELS_REPOSITORY, "config.json").read_bytes(),
     )
 
 

@@ -34,10 +34,14 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*_PATHS, os.environ.get
 def pytest_addoption(parser):
     parser.addoption("--full-size", action="store_true", help="run only the slow tests of full-size networks")
     parser.addoption("--photos", type=Path, help="a folder of photos for the pretrained network")
+    parser.addoption(
+        "--sentences", type=Path, help="lines of a sentence, a tab, and 1 if it is positive or else 0"
+    )
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "full_size: slow, and run only with --full-size")
+    config.addinivalue_line("markers", "exported: installs PyTorch to export a model, unless that is cached")
 
 
 def pytest_report_header():

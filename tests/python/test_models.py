@@ -2,17 +2,26 @@
 
 import numpy as np
 import pytest
-from PIL import Image
+from model_support import checked, photo_pixels
 
 import castiron
 from bench import pretrained
+from bench.encoders import Encoder
 from bench.engines import TOLERANCE, open_onnxruntime, relative_error
-from bench.models import MODELS
-from bench.networks import INPUT, NETWORKS, OUTPUT
+from bench.models import MODELS, Bert, Vit
+from bench.networks import INPUT, OUTPUT
 
 # Odd at every stride, and not square.
 SMALL = (49, 65)
 FULL = (224, 224)
+
+TINY_ENCODER = Encoder(layers=2, heads=3, head_width=8)
+WITH_SEQUENCES = [
+    Bert(name="bert_2x3x8", length=13, encoder=TINY_ENCODER),
+    Vit(name="vit_2x3x8", size=(48, 80), encoder=TINY_ENCODER),
+    MODELS["lstm_tiny"],
+    MODELS["lstm_wide"].resized(length=5),
+]
 
 
 def error_of(runner, file, feeds):
@@ -36,6 +45,26 @@ def test_one_engine_serves_every_batch(network):
         assert error_of(runner, file, model.resized(batch).feeds(seed=batch)) <= TOLERANCE, batch
 
 
+@pytest.mark.parametrize("level", [0, 3])
+@pytest.mark.parametrize("model", WITH_SEQUENCES, ids=lambda model: model.name)
+def test_sequence_model_matches(model, level):
+    checked(model.file(), opt_level=level)(model.feeds())
+
+
+@pytest.mark.parametrize("model", WITH_SEQUENCES, ids=lambda model: model.name)
+def test_one_engine_serves_every_batch_and_length(model):
+    run = checked(model.file(free=True))
+    for batch, length in ((3, 17), (1, 1), (2, 70), (10, 4)):
+        run(model.resized(batch, length).feeds(seed=batch))
+
+
+def test_a_row_of_padding_alone_keeps_the_graphs_answer():
+    model = WITH_SEQUENCES[0].resized(batch=2)
+    feeds = model.feeds()
+    feeds["attention_mask"][1] = 0
+    checked(model.file())(feeds)
+
+
 def test_runs_repeat_to_the_bit():
     model = MODELS["resnet18"].resized(size=SMALL)
     runner = castiron.compile(model.file(), target="native").runner(threads=2)
@@ -44,18 +73,12 @@ def test_runs_repeat_to_the_bit():
 
 
 @pytest.mark.full_size
-@pytest.mark.parametrize("network", NETWORKS)
+@pytest.mark.parametrize("network", MODELS)
 def test_full_size_network_matches(network):
     model = MODELS[network]
     engine = castiron.compile(model.file())
     for threads in (1, 2):
         assert error_of(engine.runner(threads=threads), model.file(), model.feeds()) <= TOLERANCE, threads
-
-
-def as_input(photo):
-    pixels = np.asarray(Image.open(photo).convert("RGB").resize(FULL)) / 255
-    normal = (pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-    return np.ascontiguousarray(normal.transpose(2, 0, 1)[None], np.float32)
 
 
 def photos_in(folder):
@@ -75,7 +98,7 @@ def test_pretrained_network_gives_the_same_class(pytestconfig):
     engine = castiron.compile(model)
     oracle = open_onnxruntime(model, 1)
     for photo in photos:
-        feeds = {INPUT: as_input(photo)}
+        feeds = {INPUT: photo_pixels(photo, FULL, normalised=True)}
         (actual,), (expected,) = engine.run(feeds).values(), oracle(feeds)
         assert actual.argmax() == expected.argmax(), photo
         assert relative_error([actual], [expected]) <= TOLERANCE, photo
