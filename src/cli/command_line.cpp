@@ -85,7 +85,9 @@ void add_compile_flags(Flags& flags, bool sizes_inputs = false) {
              [&](Word word) { compile.targets.push_back(word); }, true});
   flags.add({"-O", "N", "Optimisation level, 0 to 3 (default 3)",
              [&](Word word) { compile.opt_level = static_cast<int>(integer_between(word, 0, 3)); }});
-  flags.add({"--dump", "DIR", "Write the graph after each pass and each kernel's assembly here",
+  flags.add({"--max-rewrites", "N", "Stop the passes after N rewrites, to find a wrong one by bisection",
+             [&](Word word) { compile.max_rewrites = integer_between(word, 0, INT64_MAX); }});
+  flags.add({"--dump", "DIR", "Write the graph after each pass, the rewrites and each kernel's assembly here",
              [&](Word word) { compile.dump_directory = word; }});
   flags.heading("Compiling", sizes_inputs ? nullptr : model_flags);
   flags.add({"--shape", "NAME:1x3x224x224", "An input's shape; a name leaves an axis free; may be repeated",

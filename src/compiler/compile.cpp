@@ -3,6 +3,7 @@
 #include <new>
 
 #include "compiler/driver/build.h"
+#include "compiler/graph/cut.h"
 #include "compiler/import/import.h"
 #include "compiler/import/onnx/tensor_file.h"
 #include "compiler/reference/reference.h"
@@ -27,6 +28,11 @@ auto with_errors(std::string_view activity, const Work& work) {
   }
 }
 
+graph::Graph read_graph(const ModelSource& model, const CompileOptions& options) {
+  graph::Graph graph = import_model(model, options.shapes);
+  return options.max_layers ? graph::first_layers(graph, *options.max_layers) : std::move(graph);
+}
+
 }  // namespace
 
 Tensor compile(const ModelSource& model, const CompileOptions& options) {
@@ -37,7 +43,7 @@ Tensor compile(const ModelSource& model, const CompileOptions& options) {
     }
     const driver::Build build{model.path.filename().string(), driver::resolve_targets(options.targets)};
     if (options.on_progress) options.on_progress({"reading the model"});
-    return driver::build_engine(import_model(model, options.shapes), options, build);
+    return driver::build_engine(read_graph(model, options), options, build);
   });
 }
 
@@ -45,10 +51,14 @@ ModelSummary summarize(const ModelSource& model) {
   return with_errors("reading the model", [&] { return summarize_model(model); });
 }
 
+std::vector<std::string> layer_names(const ModelSource& model, const CompileOptions& options) {
+  return with_errors("reading the model", [&] { return graph::layer_names(read_graph(model, options)); });
+}
+
 std::vector<NamedTensor> run_reference(const ModelSource& model, const CompileOptions& options,
                                        const std::vector<NamedTensor>& inputs) {
   return with_errors("running the reference",
-                     [&] { return reference::run(import_model(model, options.shapes), inputs); });
+                     [&] { return reference::run(read_graph(model, options), inputs); });
 }
 
 NamedTensor read_onnx_tensor(const std::filesystem::path& path) {

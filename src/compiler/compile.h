@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,7 +26,12 @@ struct CompileOptions {
   // Sizes of free axes to be fastest at; never a limit.
   std::vector<std::pair<std::string, int64_t>> typical;
   int opt_level = 3;
-  // If set, receives the graph after each pass and each kernel's assembly.
+  // The passes stop after this many rewrites, so that a wrong one can be found by bisection.
+  std::optional<int64_t> max_rewrites;
+  // Keeps only this many of layer_names(). The outputs are then the values that the rest of the model would
+  // read.
+  std::optional<int64_t> max_layers;
+  // If set, receives the graph after each pass, the list of rewrites and each kernel's assembly.
   std::filesystem::path dump_directory;
   // Called on the thread that called compile(). An exception from it ends the compile and reaches the caller.
   std::function<void(const Progress&)> on_progress;
@@ -36,6 +42,9 @@ CASTIRON_EXPORT Tensor compile(const ModelSource& model, const CompileOptions& o
 
 // What a model file holds, read without compiling it, so that it works for unsupported models too.
 CASTIRON_EXPORT ModelSummary summarize(const ModelSource& model);
+
+// The layers that compute something, in the order in which they run.
+CASTIRON_EXPORT std::vector<std::string> layer_names(const ModelSource& model, const CompileOptions& options);
 
 // Runs the model as imported, with no pass applied, on the reference interpreter.
 CASTIRON_EXPORT std::vector<NamedTensor> run_reference(const ModelSource& model,

@@ -101,6 +101,12 @@ TEST_F(Building, ShapeArithmeticFolds) {
   EXPECT_EQ(sizes(b.binary(BinaryOp::Less, int64(0), first)), "[min(n, 1)]");
 }
 
+TEST_F(Building, ArithmeticThatMayWrapIsLeftToRunTime) {
+  const Value huge = int64(int64_t{3} << 61);
+  EXPECT_FALSE(known_sizes(b.binary(BinaryOp::Mul, b.sizes({n}, {}), huge)));
+  EXPECT_EQ(sizes(b.binary(BinaryOp::Min, b.sizes({n}, {}), huge)), "[n]");
+}
+
 TEST_F(Building, SizesDivideAsIntegersDo) {
   for (const int64_t divisor : {3, -3}) {
     const Value dividend = b.sizes({n - 7}, {});

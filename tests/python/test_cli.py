@@ -182,6 +182,33 @@ class TestVerify:
         assert re.search(r"FAILED +element \d+ is .*, but should be", process.stdout)
         assert "the engine differs from the reference in 1 of 1 comparison" in process.stderr
 
+    @pytest.mark.parametrize("before", [0, 1, 4, 5])
+    def test_names_the_first_layer_that_departs(self, cli, before):
+        # Huge terms that cancel leave nothing of the others in float32, but do in the reference's doubles.
+        weights = np.ones((64, 64), np.float32)
+        weights[0], weights[-1] = 2.0**40, -(2.0**40)
+        np.save("ones.npy", np.ones((2, 64), np.float32))
+        values = ["x", *"abcde", "y"]
+        nodes = [helper.make_node("Neg", [values[i]], [values[i + 1]], name=f"neg{i}") for i in range(6)]
+        nodes[before] = helper.make_node("MatMul", [values[before], "w"], [values[before + 1]], name="lossy")
+        save_model("lossy.onnx", nodes, [port("x", [2, 64])], [port("y", [2, 64])], {"w": weights})
+        process = cli("verify", "lossy.onnx", "--target", "native", "-i", "ones.npy", status=1)
+        assert f"the first layer to depart is 'lossy' ({before + 1} of 6), where element" in process.stderr
+
+    def test_stops_after_some_of_the_listed_rewrites(self, cli):
+        nodes = [
+            helper.make_node("Mul", ["x", "one"], ["h"], name="times"),
+            helper.make_node("Div", ["h", "one"], ["y"], name="over"),
+        ]
+        save_model("idle.onnx", nodes, [port("x", [3])], [port("y", [3])], {"one": np.ones(3, np.float32)})
+        lines = [
+            "1 simplify: drop_neutral on mul in layer 'times'",
+            "2 simplify: drop_neutral on div in layer 'over'",
+        ]
+        for limit in range(4):
+            cli("verify", "idle.onnx", "--target", "native", "--max-rewrites", limit, "--dump", limit)
+            assert next(Path(str(limit)).glob("*-rewrites.txt")).read_text().splitlines() == lines[:limit]
+
 
 class TestBadModel:
     @pytest.mark.parametrize("command", ["compile", "run", "bench", "inspect", "verify"])

@@ -81,6 +81,42 @@ std::vector<NamedTensor> reference_outputs(const Subject& model, const std::vect
   return run_reference(model.source(), options, inputs);
 }
 
+// How the first few layers alone, compiled as `options` say, differ from the reference; nothing if they
+// agree.
+std::optional<Verdict> judge_layers(const Subject& model, const std::vector<NamedTensor>& inputs,
+                                    Options options, int64_t count) {
+  options.compile.max_layers = count;
+  options.compile.dump_directory.clear();
+  const std::vector<NamedTensor> expected = reference_outputs(model, inputs, options.compile);
+  if (expected.empty()) return std::nullopt;
+  runtime::Runner runner = create_runner(model.engine(options), options);
+  const std::vector<NamedTensor> outputs = run(runner, inputs);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    Verdict verdict = judge(outputs[i].tensor, expected.at(i).tensor, options);
+    if (!verdict.passed) return verdict;
+  }
+  return std::nullopt;
+}
+
+// Bisects between no layers, which agree with the reference, and all of them, which give `verdict` on
+// `variant`.
+std::string first_departure(const Subject& model, const std::vector<NamedTensor>& inputs, Options options,
+                            const std::string& variant, Verdict verdict) {
+  options.variant = variant;
+  const std::vector<std::string> layers = layer_names(model.source(), options.compile);
+  if (layers.empty()) return "";
+  int64_t agreeing = 0;
+  int64_t departing = std::ssize(layers);
+  while (departing - agreeing > 1) {
+    const int64_t middle = (agreeing + departing) / 2;
+    const std::optional<Verdict> found = judge_layers(model, inputs, options, middle);
+    (found ? departing : agreeing) = middle;
+    verdict = found.value_or(verdict);
+  }
+  return text("; on {} the first layer to depart is {} ({} of {}), where {}", printable(variant),
+              in_quotes(layers[departing - 1]), departing, layers.size(), verdict.remark);
+}
+
 }  // namespace
 
 void verify_command(const Options& options) {
@@ -95,21 +131,23 @@ void verify_command(const Options& options) {
 
   Table table("llrll");
   table.add({"variant", "output", "relative error", "", ""});
-  int64_t failures = 0;
+  std::vector<std::pair<std::string, Verdict>> failures;
   for (const auto& [variant, outputs] : results) {
     ensure(outputs.size() == expected.size(), "the engine has {} outputs, and the reference {}",
            outputs.size(), expected.size());
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Verdict verdict = judge(outputs[i].tensor, expected[i].tensor, options);
-      if (!verdict.passed) ++failures;
+      if (!verdict.passed) failures.emplace_back(variant, verdict);
       table.add({variant, outputs[i].name, verdict.error, verdict.passed ? "ok" : "FAILED", verdict.remark});
     }
   }
   table.print();
-  if (failures > 0) {
+  if (!failures.empty()) {
+    const auto& [variant, verdict] = failures.front();
     throw Error(ErrorKind::Internal,
-                text("the engine differs from the reference in {} of {}", failures,
-                     counted(std::ssize(results) * std::ssize(expected), "comparison")),
+                text("the engine differs from the reference in {} of {}{}", failures.size(),
+                     counted(std::ssize(results) * std::ssize(expected), "comparison"),
+                     first_departure(model, inputs, options, variant, verdict)),
                 "a model may magnify rounding on random values, so try real inputs with -i; if they differ "
                 "too, please report the model, and whether -O0 passes");
   }

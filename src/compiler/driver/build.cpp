@@ -107,7 +107,9 @@ Tensor build_engine(graph::Graph graph, const CompileOptions& options, const Bui
     report(options, "optimising the graph");
   };
   observe("import", graph);
-  graph = cpu::prepare(passes::optimize(std::move(graph), options.opt_level, observe));
+  graph::RewriteLog rewrites(options.max_rewrites);
+  graph = cpu::prepare(passes::optimize(std::move(graph), options.opt_level, observe, &rewrites));
+  dump.write("rewrites", "txt", rewrites.listing());
   graph::verify(graph);
   observe("prepare", graph);
   const fusion::Fused fused = fusion::fuse(graph, options.opt_level);

@@ -6,6 +6,7 @@ castiron_component(
           builder.cpp
           builder_state.cpp
           constants.cpp
+          cut.cpp
           graph.cpp
           liveness.cpp
           loop.cpp

@@ -127,8 +127,8 @@ class GraphCopier {
 };
 
 void RewriteLog::record(std::string_view rewrite, const Node& node) {
-  lines_.push_back(text("{} {}: {} on {} in layer {}", lines_.size() + 1, pass_, rewrite, op_name(node.op),
-                        in_quotes(node.layer)));
+  listing_ += text("{} {}: {} on {} in layer {}\n", ++count_, pass_, rewrite, op_name(node.op),
+                   in_quotes(node.layer));
 }
 
 Rewriter::Rewriter(Builder& builder, const Graph& graph) : builder_(builder) {

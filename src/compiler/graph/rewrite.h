@@ -15,16 +15,17 @@ class RewriteLog {
   explicit RewriteLog(std::optional<int64_t> limit = {}) : limit_(limit) {}
 
   void set_pass(std::string_view pass) { pass_ = pass; }
-  bool is_full() const { return limit_ && std::ssize(lines_) >= *limit_; }
+  bool is_full() const { return limit_ && count_ >= *limit_; }
   void record(std::string_view rewrite, const Node& node);
 
-  // "3 simplify: merge_casts on cast in layer 'to_float'"
-  const std::vector<std::string>& lines() const { return lines_; }
+  // A line for each: "3 simplify: merge_casts on cast in layer 'to_float'".
+  const std::string& listing() const { return listing_; }
 
  private:
   std::optional<int64_t> limit_;
   std::string pass_;
-  std::vector<std::string> lines_;
+  int64_t count_ = 0;
+  std::string listing_;
 };
 
 // The new graph under construction, and what each value of one old graph has become in it.

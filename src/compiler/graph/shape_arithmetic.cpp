@@ -33,16 +33,19 @@ Dim truth(const Dim& size) {
   return max(indicator(size - 1), indicator(-size - 1));
 }
 
-// Whether arithmetic on `size` stays short, and far from overflow.
-bool is_light(const Dim& size) {
-  constexpr int64_t kLargestNumber = int64_t{1} << 56;
-  const auto is_modest = [](int64_t number) { return number > -kLargestNumber && number < kLargestNumber; };
-  int64_t weight = 0;
+// Whether `size` is made of numbers that can be multiplied by a real size without overflow.
+bool is_modest(const Dim& size) {
+  constexpr int64_t kLargestNumber = int64_t{1} << 40;
+  const auto fits = [](int64_t number) { return number > -kLargestNumber && number < kLargestNumber; };
+  return fits(size.offset()) && std::ranges::all_of(size.terms(), fits, &Term::coefficient);
+}
+
+int64_t weight(const Dim& size) {
+  int64_t total = 0;
   for (const Term& term : size.terms()) {
-    if (!is_modest(term.coefficient)) return false;
-    for (const auto& atom : term.factors) weight += atom->weight;
+    for (const auto& atom : term.factors) total += atom->weight;
   }
-  return weight <= kHeaviestChoice && is_modest(size.offset());
+  return total;
 }
 
 // Sets each position along an axis of size 1 to 0.
@@ -181,7 +184,9 @@ class ElementFolder {
   const Dim& here(size_t operand) const { return at(operand, index_); }
 
   bool is_logical() const { return node_.operands.back().dtype() == DType::Bool; }
-  bool may_choose(const Dim& size) const { return is_short(node_.results.front().shape) && is_light(size); }
+  bool may_choose(const Dim& size) const {
+    return is_short(node_.results.front().shape) && is_modest(size) && weight(size) <= kHeaviestChoice;
+  }
 
   // 1 where `condition` >= 0, and 0 elsewhere.
   Element decide(const Dim& condition) const {
@@ -204,6 +209,10 @@ class ElementFolder {
   }
 
   Element combine(BinaryOp op, const Dim& a, const Dim& b) const {
+    // Integers wrap, as in a hash of a size, and sizes do not.
+    const bool multiplies = op == BinaryOp::Mul || op == BinaryOp::Div || op == BinaryOp::Rem;
+    if (multiplies && !(a.is_constant() && b.is_constant()) && !(is_modest(a) && is_modest(b)))
+      return std::nullopt;
     try {
       return apply(op, a, b);
     } catch (const Error&) {
