@@ -2,6 +2,7 @@
 
 #define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
 #include <numpy/arrayobject.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
 #include <array>
@@ -19,23 +20,39 @@ bool is_ready(nb::handle value, nb::handle dtype) {
          PyArray_EquivTypes(PyArray_DESCR(as_array(value)), as_descr(dtype)) != 0;
 }
 
-// The array takes over `output`, which becomes null.
-nb::object to_array(castiron_output*& output, nb::handle dtype) {
+nb::object to_array(const castiron_output& tensor, nb::handle dtype, nb::handle owner) {
   const nb::object array =
-      checked(PyArray_NewFromDescr(&PyArray_Type, as_descr(dtype.inc_ref()), static_cast<int>(output->rank),
-                                   output->shape, nullptr, output->data, NPY_ARRAY_CARRAY, nullptr));
-  nb::object owner = checked(PyCapsule_New(output, nullptr, [](PyObject* capsule) {
+      checked(PyArray_NewFromDescr(&PyArray_Type, as_descr(dtype.inc_ref()), static_cast<int>(tensor.rank),
+                                   tensor.shape, nullptr, tensor.data, NPY_ARRAY_CARRAY, nullptr));
+  if (PyArray_SetBaseObject(as_array(array), owner.inc_ref().ptr()) != 0) throw nb::python_error();
+  return array;
+}
+
+// An array, a list of arrays or None. Arrays take over `owned`, which then becomes null.
+nb::object to_value(castiron_output*& owned, nb::handle dtype) {
+  if (owned->kind == CASTIRON_ABSENT) return nb::none();
+  const nb::object owner = checked(PyCapsule_New(owned, nullptr, [](PyObject* capsule) {
     castiron_output_release(static_cast<castiron_output*>(PyCapsule_GetPointer(capsule, nullptr)));
   }));
-  output = nullptr;
-  if (PyArray_SetBaseObject(as_array(array), owner.release().ptr()) != 0) throw nb::python_error();
-  return array;
+  const castiron_output& output = *std::exchange(owned, nullptr);
+  if (output.kind == CASTIRON_TENSOR) return to_array(output, dtype, owner);
+  nb::list items;
+  for (const castiron_output& item : std::span(output.items, output.item_count))
+    items.append(to_array(item, dtype, owner));
+  return items;
 }
 
 }  // namespace
 
 void import_numpy() {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
+}
+
+bool signal_raised(void* /*context*/) {
+  // Only the main thread runs signal handlers, so others need not wait for the interpreter.
+  if (::syscall(SYS_gettid) != ::getpid()) return false;
+  const nb::gil_scoped_acquire locked;
+  return PyErr_CheckSignals() != 0;
 }
 
 // The state of one run. It lives on the stack, since two threads may wrongly call one runner at once.
@@ -59,33 +76,61 @@ class ArrayRunner::Call {
       inputs_.push_back({.name = nb::borrow<nb::bytes>(kept_.back()).c_str()});
       return;
     }
-    if (!is_ready(value, port->numpy_dtype)) {
-      value = owner_.conversions_.attr("as_input")(port->key, value, port->numpy_dtype);
+    if (value.is_none() && port->optional) {
+      inputs_.push_back(runtime::absent_input(port->name.c_str()));
+    } else if (port->kind == CASTIRON_SEQUENCE) {
+      add_sequence(*port, value);
+    } else if (is_ready(value, port->numpy_dtype)) {
+      inputs_.push_back(lend(*port, std::move(value)));
+    } else {
+      inputs_.push_back(
+          lend(*port, owner_.conversions_.attr("as_input")(port->key, value, port->numpy_dtype)));
     }
-    // Another thread could reshape the array in place during the run.
-    const auto rank = static_cast<size_t>(PyArray_NDIM(as_array(value)));
-    auto* shape = static_cast<int64_t*>(memory_.allocate(rank * sizeof(int64_t), alignof(int64_t)));
-    std::copy_n(PyArray_DIMS(as_array(value)), rank, shape);
-    inputs_.push_back(
-        runtime::input(port->name.c_str(), port->dtype, {shape, rank}, PyArray_DATA(as_array(value))));
-    kept_.push_back(std::move(value));
   }
 
   nb::dict finish() {
+    castiron_error* error = nullptr;
     {
       const WithoutGil unlocked;
-      runtime::detail::check(castiron_runner_run(owner_.runner_.get(), inputs_.data(), inputs_.size(),
-                                                 outputs_.data(), outputs_.size()));
+      error = castiron_runner_run(owner_.runner_.get(), inputs_.data(), inputs_.size(), outputs_.data(),
+                                  outputs_.size());
     }
+    if (PyErr_Occurred() != nullptr) {
+      castiron_error_release(error);
+      throw nb::python_error();
+    }
+    runtime::detail::check(error);
     nb::dict results;
     for (size_t i = 0; i < outputs_.size(); ++i) {
       const Port& port = owner_.outputs_[i];
-      results[port.key] = to_array(outputs_[i], port.numpy_dtype);
+      results[port.key] = to_value(outputs_[i], port.numpy_dtype);
     }
     return results;
   }
 
  private:
+  template <typename T>
+  std::span<T> allocate(size_t count) {
+    return {std::pmr::polymorphic_allocator<T>(&memory_).allocate(count), count};
+  }
+
+  castiron_input lend(const Port& port, nb::object array) {
+    // Another thread could reshape the array in place during the run.
+    const std::span<int64_t> shape = allocate<int64_t>(PyArray_NDIM(as_array(array)));
+    std::copy_n(PyArray_DIMS(as_array(array)), shape.size(), shape.begin());
+    const void* data = PyArray_DATA(as_array(array));
+    kept_.push_back(std::move(array));
+    return runtime::input(port.name.c_str(), port.dtype, shape, data);
+  }
+
+  void add_sequence(const Port& port, nb::handle value) {
+    const auto arrays =
+        nb::borrow<nb::list>(owner_.conversions_.attr("as_sequence")(port.key, value, port.numpy_dtype));
+    const std::span<castiron_input> items = allocate<castiron_input>(arrays.size());
+    for (size_t i = 0; i < items.size(); ++i) items[i] = lend(port, arrays[i]);
+    inputs_.push_back(runtime::sequence_input(port.name.c_str(), items));
+  }
+
   const Port* find_input(nb::handle key) const {
     if (PyObject* position = PyDict_GetItemWithError(owner_.input_positions_.ptr(), key.ptr())) {
       return &owner_.inputs_[PyLong_AsSize_t(position)];
@@ -114,7 +159,7 @@ std::vector<ArrayRunner::Port> ArrayRunner::ports_of(const std::vector<runtime::
   std::vector<Port> ports;
   ports.reserve(specs.size());
   for (const runtime::TensorSpec& spec : specs) {
-    ports.push_back({spec.name, spec.dtype, to_str(spec.name),
+    ports.push_back({spec.name, spec.dtype, spec.kind, spec.optional, to_str(spec.name),
                      conversions_.attr("numpy_dtype")(castiron_dtype_name(spec.dtype))});
   }
   return ports;

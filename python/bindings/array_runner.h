@@ -11,18 +11,24 @@ namespace castiron::python {
 // Must be called once, before any ArrayRunner is made.
 void import_numpy();
 
+// For RunnerOptions.should_stop: runs Python's signal handlers, and leaves what they raise for
+// ArrayRunner::run.
+bool signal_raised(void* context);
+
 // Arrays that are already dense and of the right type reach the runtime with no copy and no Python code.
 class ArrayRunner {
  public:
   ArrayRunner(const runtime::Engine& engine, runtime::Runner runner);
 
-  const runtime::Runner& runner() const { return runner_; }
+  runtime::Runner& runner() { return runner_; }
   nb::object run(nb::handle feeds);
 
  private:
   struct Port {
     std::string name;
     castiron_dtype dtype;
+    castiron_kind kind;
+    bool optional;
     nb::object key;
     nb::object numpy_dtype;
   };

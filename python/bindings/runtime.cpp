@@ -32,7 +32,7 @@ void save(const Engine& engine, const nb::bytes& path) {
 
 ArrayRunner make_runner(const Engine& engine, const nb::bytes& device, int64_t threads,
                         const nb::bytes& variant) {
-  const runtime::RunnerOptions options = {to_string(device), threads, to_string(variant)};
+  const runtime::RunnerOptions options = {to_string(device), threads, to_string(variant), signal_raised};
   const auto create = [&] {
     const WithoutGil unlocked;
     return engine.runner(options);
@@ -46,7 +46,8 @@ nb::list describe(const std::vector<runtime::TensorSpec>& specs) {
     nb::list shape;
     for (const runtime::Axis& axis : spec.shape)
       shape.append(axis.size < 0 ? to_str(axis.name) : nb::cast(axis.size));
-    result.append(nb::make_tuple(to_str(spec.name), castiron_dtype_name(spec.dtype), shape, spec.optional));
+    result.append(nb::make_tuple(to_str(spec.name), castiron_dtype_name(spec.dtype), shape,
+                                 spec.kind == CASTIRON_SEQUENCE, spec.optional, spec.has_default));
   }
   return result;
 }
@@ -80,12 +81,16 @@ void define(nb::module_& module) {
                           "`Engine.runner` makes one.")
       .def("run", &ArrayRunner::run, nb::arg("feeds").none(),
            "Takes `{input name: array}`, and returns `{output name: array}` in the model's order.\n\n"
-           "The caller owns the results. Other Python threads run meanwhile.")
+           "A sequence is a list of arrays, and an absent optional is None. The caller owns the results.\n"
+           "Other Python threads run meanwhile, and Ctrl-C stops it.")
+      .def(
+          "cancel", [](ArrayRunner& self) { self.runner().cancel(); },
+          "Makes the call that another thread has in progress, if any, raise `CancelledError`.")
       .def_prop_ro(
-          "threads", [](const ArrayRunner& self) { return self.runner().threads(); },
+          "threads", [](ArrayRunner& self) { return self.runner().threads(); },
           "How many threads compute, the caller's included.")
       .def_prop_ro(
-          "variant", [](const ArrayRunner& self) { return to_str(self.runner().variant()); },
+          "variant", [](ArrayRunner& self) { return to_str(self.runner().variant()); },
           "The name of the engine's variant that it runs.");
 
   nb::class_<Engine>(module, "Engine")

@@ -5,11 +5,15 @@
 >>> outputs = castiron.load("model.iron").run({"input": array})
 """
 
+import importlib
+from types import ModuleType
+
 from castiron import _runtime
 from castiron._compile import compile
 from castiron._engine import Engine, TensorSpec, Variant, load
 from castiron._errors import (
     ArgumentError,
+    CancelledError,
     DeviceError,
     EngineError,
     Error,
@@ -26,6 +30,7 @@ __version__: str = _runtime.version
 
 __all__ = [
     "ArgumentError",
+    "CancelledError",
     "DeviceError",
     "Engine",
     "EngineError",
@@ -46,3 +51,10 @@ __all__ = [
 # Tracebacks, help() and pickles then use the public names.
 for _name in __all__:
     globals()[_name].__module__ = __name__
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Imports the backend, and with it onnx, only when it is used."""
+    if name != "onnx_backend":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f"{__name__}.{name}")

@@ -9,14 +9,16 @@ from numpy.typing import NDArray
 from castiron._arguments import encoded, refusal
 from castiron._errors import InputError
 
+_LARGEST_FLOAT4 = 6
+
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    if name == "bfloat16":
-        import ml_dtypes
+    if name == "bool" or hasattr(np, name):
+        return np.dtype(name)
+    import ml_dtypes
 
-        dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-        return dtype
-    return np.dtype(name)
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+    return dtype
 
 
 def as_dict(feeds: object, input_names: Iterable[str]) -> dict[object, object]:
@@ -32,32 +34,50 @@ def unknown_name(name: object) -> bytes:
 
 
 def as_input(name: str, value: object, dtype: np.dtype[Any]) -> NDArray[Any]:
+    return _as_array(f"input {name!r}", value, dtype)
+
+
+def as_sequence(name: str, value: object, dtype: np.dtype[Any]) -> list[NDArray[Any]]:
+    if not isinstance(value, list | tuple):
+        raise InputError(
+            f"input {name!r} is of type {type(value).__name__}, but the model takes a sequence",
+            f"give a list of arrays of {dtype.name}",
+        )
+    return [_as_array(f"item {i} of input {name!r}", item, dtype) for i, item in enumerate(value)]
+
+
+def _as_array(subject: str, value: object, dtype: np.dtype[Any]) -> NDArray[Any]:
     """A dense, row-major array of `dtype`. An array's type must match; Python's numbers take the model's."""
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        raise InputError(f"input {name!r} has masked elements", "give them values with .filled()")
+        raise InputError(f"{subject} has masked elements", "give them values with .filled()")
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"input {name!r} cannot be read as an array: {error}") from error
+        raise InputError(f"{subject} cannot be read as an array: {error}") from error
     if isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic):
-        array = _adopt_type(name, array, dtype)
+        array = _adopt_type(subject, array, dtype)
     if array.dtype.kind == "O" and not isinstance(value, np.ndarray):
-        raise InputError(f"input {name!r} is of type {type(value).__name__}, not an array of {dtype.name}")
+        raise InputError(f"{subject} is of type {type(value).__name__}, not an array of {dtype.name}")
     if array.dtype != dtype and array.dtype != dtype.newbyteorder():
         raise InputError(
-            f"input {name!r} has type {array.dtype.name}, but the model takes {dtype.name}",
+            f"{subject} has type {array.dtype.name}, but the model takes {dtype.name}",
             f"convert it with .astype({dtype.name!r})",
         )
     return np.asarray(array, dtype, order="C")
 
 
-def _adopt_type(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+def _adopt_type(subject: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     if array.dtype.kind not in "biuf":
         return array
     with np.errstate(all="ignore"):
         converted = array.astype(dtype)
-    # Floats may round, but not overflow.
-    lost = converted != array if dtype.kind in "biu" else np.isinf(converted) & np.isfinite(array)
+        # Floats may round, but not overflow, which gives NaN or the largest value in a type with no infinity.
+        if "float" in dtype.name:
+            lost = np.isfinite(array) & ~np.isfinite(converted)
+            if dtype.name == "float4_e2m1fn":
+                lost = ~(np.abs(array) <= _LARGEST_FLOAT4)
+        else:
+            lost = (converted if dtype.kind in "biu" else converted.astype(np.int8)) != array
     if lost.any():
-        raise InputError(f"input {name!r} holds {array[lost].flat[0]}, which is not a value of {dtype.name}")
+        raise InputError(f"{subject} holds {array[lost].flat[0]}, which is not a value of {dtype.name}")
     return converted

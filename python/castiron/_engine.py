@@ -5,10 +5,10 @@ import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from castiron import _runtime
 from castiron._arguments import BytesLike, StrPath, encoded, encoded_path, whole_number
@@ -22,9 +22,13 @@ class TensorSpec:
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int | str, ...]
-    """A free axis is given by its name, or by a formula over the inputs' free axes."""
+    """A free axis is given by its name, or by a formula over the inputs' free axes. Empty for a sequence."""
+    kind: Literal["tensor", "sequence"] = "tensor"
+    """A sequence is a list of arrays of `dtype`, each of any shape."""
     optional: bool = False
-    """Whether the input may be left out."""
+    """Whether it may be None. Such an input may also be left out."""
+    has_default: bool = False
+    """Whether the input takes a value from the model if it is left out."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,7 @@ class Engine:
             b"" if variant is None else encoded(variant, "`variant`"),
         )
 
-    def run(self, feeds: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
+    def run(self, feeds: Mapping[str, ArrayLike | Sequence[ArrayLike] | None]) -> dict[str, Any]:
         """`Runner.run` on a default runner, at which calls from several threads take turns."""
         with self._turn:
             if self._default_runner is None:
@@ -102,12 +106,18 @@ def load(source: StrPath | BytesLike) -> Engine:
     return Engine(_runtime.open(encoded_path(source, "the engine", "a path or bytes")))
 
 
-def _spec(name: str, dtype: str, shape: Sequence[int | str], optional: bool) -> TensorSpec:
-    return TensorSpec(name, numpy_dtype(dtype), tuple(shape), optional)
+def _spec(name: str, dtype: str, shape: Sequence[int | str], sequence: bool, *flags: bool) -> TensorSpec:
+    return TensorSpec(name, numpy_dtype(dtype), tuple(shape), "sequence" if sequence else "tensor", *flags)
+
+
+def _type_text(spec: TensorSpec) -> str:
+    axes = ", ".join(map(str, spec.shape))
+    value = f"list[{spec.dtype}]" if spec.kind == "sequence" else f"{spec.dtype}[{axes}]"
+    return f"{value} | None" if spec.optional else value
 
 
 def _signature(specs: Sequence[TensorSpec]) -> str:
-    return ", ".join(f"{spec.name}: {spec.dtype}[{', '.join(map(str, spec.shape))}]" for spec in specs)
+    return ", ".join(f"{spec.name}: {_type_text(spec)}" for spec in specs)
 
 
 def _forget_lost_calls() -> None:

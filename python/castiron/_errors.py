@@ -47,6 +47,10 @@ class OutOfMemoryError(Error):
     """The system refused memory or a thread."""
 
 
+class CancelledError(Error):
+    """`Runner.cancel` stopped the run."""
+
+
 class InternalError(Error):
     """A bug in castiron."""
 
@@ -61,6 +65,7 @@ _BY_STATUS: dict[int, type[Error]] = {
     6: DeviceError,
     7: FileError,
     8: OutOfMemoryError,
+    9: CancelledError,
     10: InternalError,
 }
 

@@ -1,10 +1,10 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias, final
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-_Spec: TypeAlias = tuple[str, str, list[int | str], bool]
+_Spec: TypeAlias = tuple[str, str, list[int | str], bool, bool, bool]
 
 version: str
 
@@ -12,8 +12,11 @@ version: str
 class Runner:
     """Runs an engine on threads and memory of its own, one call at a time. `Engine.runner` makes one."""
 
-    def run(self, feeds: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
+    def run(self, feeds: Mapping[str, ArrayLike | Sequence[ArrayLike] | None]) -> dict[str, Any]:
         """Takes `{input name: array}`, and returns `{output name: array}` in the model's order."""
+
+    def cancel(self) -> None:
+        """Makes the call that another thread has in progress, if any, raise `CancelledError`."""
 
     @property
     def threads(self) -> int: ...

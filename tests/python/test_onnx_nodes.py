@@ -1,17 +1,29 @@
-"""Runs the test cases that come with onnx. Each one matches or is refused; none gives a wrong value.
+"""Runs the test cases that come with onnx through castiron.onnx_backend.
 
-onnx_refused.txt pins the refusals. After adding an operator, run this file as a script to rewrite it.
+Each one matches or is refused; none gives a wrong value. onnx_refused.txt lists the refusals, and why.
+As a script, this file runs the cases whose names match, and brings their lines of that list up to date.
 """
 
-import functools
+import argparse
+import multiprocessing
+import os
+import re
+import signal
+import sys
+import threading
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
+import conftest  # noqa: F401  (it finds the build for the script)
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
 
 import castiron
+from castiron import onnx_backend
 
 DATA = Path(onnx.__file__).parent / "backend" / "test" / "data"
 SUITES = ("node", "pytorch-converted", "pytorch-operator", "simple")
@@ -20,94 +32,151 @@ CASES = [
 ]
 
 PINS = Path(__file__).with_name("onnx_refused.txt")
-PINS_HEADER = """\
-# The cases of onnx {version} that castiron refuses; test_onnx_nodes.py writes this file.
-# Those marked "constants" pass once their shapes, axes and scales are initializers instead of inputs.
-"""
-MATCHES, REFUSED, WITH_CONSTANTS = "matches", "refused", "constants"
+PINS_HEADER = "# The cases of onnx {} that castiron refuses, and why. test_onnx_nodes.py writes this file.\n"
+MATCHES, REFUSED, FAILED = "matches", "refused", "FAILED"
 
-# ONNX's own tolerance, and for bfloat16 two units in the last place.
-RTOL, ATOL, BFLOAT16_RTOL = 1e-3, 1e-7, 2**-6
+# ONNX's own tolerance, and for bfloat16 two units in the last place. Integers and narrower floats are exact.
+RTOL = {"float64": 1e-3, "float32": 1e-3, "float16": 1e-3, "bfloat16": 2**-6}
+ATOL = 1e-7
+SECONDS_FOR_A_CASE = 600
+
+READERS = {
+    "tensor_type": (onnx.TensorProto, numpy_helper.to_array),
+    "sequence_type": (onnx.SequenceProto, numpy_helper.to_list),
+    "optional_type": (onnx.OptionalProto, numpy_helper.to_optional),
+}
 
 
-def read_arrays(folder, kind):
-    count = len(list(folder.glob(f"{kind}_*.pb")))
-    return [numpy_helper.to_array(onnx.load_tensor(folder / f"{kind}_{i}.pb")) for i in range(count)]
-
-
-def read_feeds(model, folder):
-    initialized = {tensor.name for tensor in model.graph.initializer}
-    names = [port.name for port in model.graph.input if port.name not in initialized]
-    return dict(zip(names, read_arrays(folder, "input"), strict=True))
+def read_values(folder, role, ports):
+    values = []
+    for i, port in enumerate(ports):
+        message, convert = READERS[port.type.WhichOneof("value")]
+        values.append(convert(message.FromString((folder / f"{role}_{i}.pb").read_bytes())))
+    return values
 
 
 def assert_same(actual, expected):
-    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    if expected.dtype.kind in "biu":
-        np.testing.assert_array_equal(actual, expected)
+    if expected is None:
+        assert actual is None, "it should be absent"
+    elif isinstance(expected, list):
+        assert isinstance(actual, list), "it should be a sequence"
+        assert len(actual) == len(expected), f"it has {len(actual)} tensors, not {len(expected)}"
+        for pair in zip(actual, expected, strict=True):
+            assert_same(*pair)
     else:
-        rtol = BFLOAT16_RTOL if expected.dtype.name == "bfloat16" else RTOL
-        np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), rtol, ATOL)
-
-
-def assert_matches(engine, feeds, folder):
-    outputs = engine.run(feeds).values()
-    for actual, expected in zip(outputs, read_arrays(folder, "output"), strict=True):
-        assert_same(actual, expected)
-
-
-def compile_or_refusal(model):
-    try:
-        return castiron.compile(model.SerializeToString(), target="native")
-    except castiron.Error as error:
-        if "internal error" in str(error):
-            raise
-        return str(error)
-
-
-def needs_constants(compiled):
-    return isinstance(compiled, str) and "at compile time" in compiled
+        got, wanted = (f"{array.dtype}{list(array.shape)}" for array in (actual, expected))
+        assert got == wanted, f"it is {got}, not {wanted}"
+        rtol = RTOL.get(expected.dtype.name)
+        if expected.dtype.kind not in "biu":
+            actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+        if rtol:
+            np.testing.assert_allclose(actual, expected, rtol, ATOL)
+        else:
+            np.testing.assert_array_equal(actual, expected)
 
 
 def check(case):
-    """The case's outcome. Raises if a value is wrong, or if an engine that compiled does not run."""
     model = onnx.load(DATA / case / "model.onnx")
-    folder = DATA / case / "test_data_set_0"
-    compiled = compile_or_refusal(model)
-    if not isinstance(compiled, str):
-        assert_matches(compiled, read_feeds(model, folder), folder)
-        return MATCHES
-    if not needs_constants(compiled):
-        return REFUSED
-
-    # The operands that give a shape come last, so the data stays an input wherever it can.
-    feeds = read_feeds(model, folder)
-    while feeds and needs_constants(compiled):
-        name, array = feeds.popitem()
-        model.graph.initializer.append(numpy_helper.from_array(array, name))
-        compiled = compile_or_refusal(model)
-    if isinstance(compiled, str):
-        return REFUSED
-    assert_matches(compiled, feeds, folder)
-    return WITH_CONSTANTS
+    prepared = onnx_backend.prepare(model)
+    initialized = {tensor.name for tensor in model.graph.initializer}
+    inputs = [port for port in model.graph.input if port.name not in initialized]
+    folders = sorted((DATA / case).glob("test_data_set_*"))
+    assert folders, "it has no data"
+    for folder in folders:
+        outputs = prepared.run(read_values(folder, "input", inputs))
+        assert_same(list(outputs), read_values(folder, "output", model.graph.output))
 
 
-@functools.cache
-def pinned_outcomes():
-    lines = (line.split() for line in PINS.read_text().splitlines() if not line.startswith("#"))
-    return {case: outcome for outcome, case in lines}
+def outcome_of(case):
+    """One of MATCHES, REFUSED and FAILED, and the reason."""
+    signal.alarm(SECONDS_FOR_A_CASE)
+    try:
+        check(case)
+    except (castiron.InternalError, castiron.EngineError) as error:
+        return FAILED, error.message
+    except castiron.Error as error:
+        return REFUSED, " ".join(error.message.split())
+    except Exception as error:
+        return FAILED, f"{type(error).__name__}: {error}"
+    finally:
+        signal.alarm(0)
+    return MATCHES, ""
+
+
+def outcomes_of(cases, jobs=None):
+    """Runs the cases in worker processes, so that a crash or a hang fails only its own case."""
+    workers = {}
+
+    def run(case):
+        thread = threading.get_ident()
+        if thread not in workers:
+            workers[thread] = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        try:
+            return workers[thread].submit(outcome_of, case).result()
+        except BrokenProcessPool:
+            del workers[thread]
+            return FAILED, "the process crashed or hung"
+
+    with ThreadPoolExecutor(jobs or min(len(os.sched_getaffinity(0)), 1 + len(cases) // 32)) as threads:
+        outcomes = dict(zip(cases, threads.map(run, cases), strict=True))
+    for worker in workers.values():
+        worker.shutdown()
+    return outcomes
+
+
+def read_pins():
+    lines = PINS.read_text(encoding="utf-8").splitlines()
+    return dict(line.split(": ", 1) for line in lines if line.startswith(SUITES))
+
+
+@pytest.fixture(scope="module")
+def pins():
+    return read_pins()
+
+
+@pytest.fixture(scope="module")
+def outcomes(request):
+    """Those of the cases that pytest has selected."""
+    items = [item for item in request.session.items if item.originalname == "test_case_matches_or_is_refused"]
+    return outcomes_of([item.callspec.params["case"] for item in items])
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_case_matches_or_is_refused(case):
-    assert check(case) == pinned_outcomes().get(case, MATCHES)
+def test_case_matches_or_is_refused(case, outcomes, pins):
+    assert outcomes[case] == ((REFUSED, pins[case]) if case in pins else (MATCHES, ""))
 
 
-def test_every_pinned_case_exists():
-    assert set(pinned_outcomes()) <= set(CASES)
+def test_every_pinned_case_exists(pins):
+    assert set(pins) <= set(CASES)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("patterns", nargs="*", help="regular expressions to search for in the cases' names")
+    parser.add_argument("--refused", action="store_true", help="only the cases that the list holds")
+    parser.add_argument("--dry-run", action="store_true", help="leave the list as it is")
+    parser.add_argument("-j", "--jobs", type=int, help="how many cases to run at once")
+    options = parser.parse_args()
+    pins = read_pins()
+    cases = [case for case in CASES if re.search("|".join(options.patterns), case)]
+    outcomes = outcomes_of([case for case in cases if case in pins or not options.refused], options.jobs)
+
+    for case, (outcome, reason) in outcomes.items():
+        if outcome == FAILED or (outcome == REFUSED and (options.patterns or case not in pins)):
+            print(f"{outcome} {case}: {reason}")
+        if outcome == REFUSED:
+            pins[case] = reason
+        elif outcome == MATCHES:
+            pins.pop(case, None)
+    for suite in SUITES:
+        counts = Counter(outcome for case, (outcome, _) in outcomes.items() if case.startswith(f"{suite}/"))
+        if counts:
+            print(f"{suite}: {counts[MATCHES]} match, {counts[REFUSED]} refused, {counts[FAILED]} failed")
+    if not options.dry_run:
+        lines = "".join(f"{case}: {pins[case]}\n" for case in CASES if case in pins)
+        PINS.write_text(PINS_HEADER.format(onnx.__version__) + lines, encoding="utf-8")
+    return not outcomes or any(outcome == FAILED for outcome, _ in outcomes.values())
 
 
 if __name__ == "__main__":
-    outcomes = [(check(case), case) for case in CASES]
-    pins = "".join(f"{outcome} {case}\n" for outcome, case in sorted(outcomes) if outcome != MATCHES)
-    PINS.write_text(PINS_HEADER.format(version=onnx.__version__) + pins)
+    sys.exit(main())
