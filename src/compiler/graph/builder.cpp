@@ -24,6 +24,17 @@ Shape matrices(Shape batch, const Dim& rows, const Dim& columns) {
   return batch;
 }
 
+// Whether two values are the same few steps from the same sources.
+bool is_same_work(Value a, Value b, int depth = 6) {
+  if (a == b) return true;
+  const Node& first = a.node();
+  const Node& second = b.node();
+  if (depth == 0 || is_any_of<Input, ReadSize, If, While>(first.op) || a.type() != b.type()) return false;
+  return first.op == second.op && std::ranges::equal(first.operands, second.operands, [&](Value x, Value y) {
+           return is_same_work(x, y, depth - 1);
+         });
+}
+
 }  // namespace
 
 Builder::Builder() : state_(std::make_unique<BuilderState>()) {}
@@ -47,6 +58,8 @@ void Builder::require_equal(const Dim& a, const Dim& b, std::string_view message
 }
 
 void Builder::add_check(Check check) { state_->needs().add_check(std::move(check)); }
+
+std::set<std::string> Builder::symbols() const { return state_->taken_symbols; }
 
 void Builder::set_folder(ConstantFolder folder) { state_->folder = std::move(folder); }
 
@@ -282,8 +295,9 @@ Dim Builder::read_size(Value value) {
 
   while (value.as<Reshape>() != nullptr) value = value.operand(0);
   for (const Scope* scope = state_->current; scope != nullptr; scope = scope->parent) {
-    if (const auto found = scope->read_sizes.find(value); found != scope->read_sizes.end())
-      return found->second;
+    for (const auto& [read, size] : scope->read_sizes) {
+      if (is_same_work(read, value)) return size;
+    }
   }
   if (dtype == DType::UInt64)
     scalar_value = binary(BinaryOp::Min, scalar_value, scalar(dtype, kLargestReadSize));

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -131,6 +132,9 @@ class Builder {
 
   // Whether `condition` is positive, if that is the same in every run that gets here.
   std::optional<bool> decide(const Dim& condition) const;
+
+  // The names of the symbols so far. Those that an inner graph goes on to define are not among them.
+  std::set<std::string> symbols() const;
 
   // The primitive of `node`, from another graph, on new operands of the same types, under the current layer.
   // It defines the same symbols. Of several results this is the first, and the others belong to the same

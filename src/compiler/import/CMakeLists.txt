@@ -37,6 +37,8 @@ castiron_component(
           ops/products.cpp
           ops/reductions.cpp
           ops/resize.cpp
+          ops/run_time.cpp
+          ops/run_time_views.cpp
           ops/views.cpp
           ops/windows.cpp)
 target_include_directories(castiron_import SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})

@@ -7,6 +7,7 @@
 #include "compiler/import/onnx/element_types.h"
 #include "compiler/import/onnx/tensor_data.h"
 #include "compiler/import/ops/float_sizes.h"
+#include "compiler/import/ops/run_time.h"
 #include "compiler/import/ops/views.h"
 
 namespace castiron::onnx {
@@ -69,37 +70,78 @@ Error Layer::needed_at_compile_time(std::string_view role) const {
       "if it follows from free axes, give them fixed sizes; if it is an input, make it an initializer");
 }
 
-Shape Layer::sizes_input(size_t position, std::string_view role) {
+Expr Layer::vector_input(size_t position, std::string_view role) {
   const Expr value = input(position);
   if (is_float(value.dtype()) || value.rank() > 1) {
     throw invalid(text("its {} must be a list of integers, but is {}{}", role, dtype_name(value.dtype()),
                        shape_text(value.shape())));
   }
-  if (value.shape() == Shape{0}) return {};
-  std::optional<Shape> sizes = ops::sizes_through_floats(value);
-  if (!sizes) throw needed_at_compile_time(role);
-  return std::move(*sizes);
+  return ops::reshape(value, {product(value.shape())}).cast(DType::Int64);
+}
+
+Expr Layer::list_input(size_t position, std::string_view role) {
+  const Expr list = vector_input(position, role);
+  if (!list.dim(0).is_constant()) {
+    throw builder_.error(ErrorKind::Unsupported,
+                         text("{} needs the length of its {} at compile time, but that is {}", node_.op_type,
+                              role, list.dim(0).to_string()),
+                         "give the inputs that it follows from fixed shapes");
+  }
+  if (list.dim(0).value() > graph::kSmallTensor)
+    throw invalid(text("its {} must be a short list, but has shape {}", role, shape_text(list.shape())));
+  return list;
+}
+
+Shape Layer::sizes_input(size_t position, std::string_view role) {
+  Shape sizes;
+  for (const Expr& size : ops::elements_of(list_input(position, role)))
+    sizes.push_back(ops::read_signed(size));
+  return sizes;
+}
+
+Shape Layer::counts_input(size_t position, std::string_view role) {
+  Shape counts;
+  for (const Expr& count : ops::elements_of(list_input(position, role)))
+    counts.push_back(ops::read_count(count, role));
+  return counts;
 }
 
 Dim Layer::size_input(size_t position, std::string_view role) {
-  const std::optional<Shape> size =
-      ops::sizes_through_floats(scalar_input(position, role).cast(DType::Int64));
-  if (!size) throw needed_at_compile_time(role);
-  return size->front();
+  return ops::read_signed(scalar_input(position, role).cast(DType::Int64));
+}
+
+Dim Layer::count_input(size_t position, std::string_view role) {
+  return ops::read_count(scalar_input(position, role).cast(DType::Int64), role);
+}
+
+std::optional<Shape> Layer::known_sizes_input(size_t position, std::string_view role) {
+  const Expr list = vector_input(position, role);
+  return list.dim(0) == Dim(0) ? Shape() : ops::sizes_through_floats(list);
+}
+
+std::optional<Layer::Integers> Layer::known_integers_input(size_t position, std::string_view role) {
+  const std::optional<Shape> sizes = known_sizes_input(position, role);
+  return sizes ? constant_shape(*sizes) : std::nullopt;
 }
 
 Layer::Integers Layer::integers_input(size_t position, std::string_view role) {
-  std::optional<Integers> values = constant_shape(sizes_input(position, role));
+  std::optional<Integers> values = known_integers_input(position, role);
   if (!values) throw needed_at_compile_time(role);
   return std::move(*values);
 }
 
 std::vector<double> Layer::reals_input(size_t position, std::string_view role) {
+  std::optional<std::vector<double>> values = known_reals_input(position, role);
+  if (!values) throw needed_at_compile_time(role);
+  return std::move(*values);
+}
+
+std::optional<std::vector<double>> Layer::known_reals_input(size_t position, std::string_view role) {
   const Expr value = input(position);
   const Dim count = product(value.shape());
-  if (count == Dim(0)) return {};
+  if (count == Dim(0)) return std::vector<double>();
   const Tensor* stored = graph::stored_constant(value);
-  if (stored == nullptr || !count.is_constant()) throw needed_at_compile_time(role);
+  if (stored == nullptr || !count.is_constant()) return std::nullopt;
   if (value.rank() > 1 || count.value() > graph::kSmallTensor) {
     throw invalid(text("its {} must be a short list, but has shape {}", role, shape_text(value.shape())));
   }
@@ -156,6 +198,12 @@ Layer::Integers Layer::integers_or(std::string_view name, Integers otherwise) {
 
 std::vector<float> Layer::reals(std::string_view name) { return attribute(name, Kind::Reals).reals; }
 
+Tensor Layer::reals_tensor(std::string_view name) {
+  const std::vector<float> values = reals(name);
+  return Tensor::from_doubles(DType::Float32, {std::ssize(values)},
+                              std::vector<double>(values.begin(), values.end()));
+}
+
 Tensor Layer::tensor(std::string_view name) {
   const std::vector<StoredTensor>& stored = attribute(name, Kind::Tensor).tensors;
   if (stored.size() != 1) throw invalid(text("its attribute '{}' holds {} tensors", name, stored.size()));
@@ -176,9 +224,10 @@ size_t Layer::choose(std::string_view name, const std::vector<std::string_view>&
                     text("the choices are {}", join(quoted)));
 }
 
-Layer::Integers Layer::integers_or_input(std::string_view name, int64_t moved, size_t position) {
+std::optional<Layer::Integers> Layer::integers_or_input(std::string_view name, int64_t moved,
+                                                        size_t position) {
   if (opset() < moved) return integers_or(name, {});
-  return has_input(position) ? integers_input(position, name) : Integers();
+  return has_input(position) ? known_integers_input(position, name) : Integers();
 }
 
 Error Layer::invalid(const std::string& message) const {

@@ -51,10 +51,22 @@ class Layer {
   Expr scalar_input(size_t position, std::string_view role);
   std::optional<Expr> optional_scalar_input(size_t position, std::string_view role);
 
-  // The elements of an input that must be known at compile time. Only sizes may depend on free axes.
+  // An input of integers as an int64 vector, of any length and of a fixed one.
+  Expr vector_input(size_t position, std::string_view role);
+  Expr list_input(size_t position, std::string_view role);
+  // The elements of such a list, which are read at run time unless they are known. Counts are never negative,
+  // and make simpler shapes.
   Shape sizes_input(size_t position, std::string_view role);
+  Shape counts_input(size_t position, std::string_view role);
   // One number, of any type; a float is truncated.
   Dim size_input(size_t position, std::string_view role);
+  Dim count_input(size_t position, std::string_view role);
+
+  // The elements of an input if they are known at compile time.
+  std::optional<Shape> known_sizes_input(size_t position, std::string_view role);
+  std::optional<Integers> known_integers_input(size_t position, std::string_view role);
+  std::optional<std::vector<double>> known_reals_input(size_t position, std::string_view role);
+  // The same, but the layer is refused if they are not.
   Integers integers_input(size_t position, std::string_view role);
   std::vector<double> reals_input(size_t position, std::string_view role);
 
@@ -72,13 +84,15 @@ class Layer {
   Integers integers(std::string_view name);
   Integers integers_or(std::string_view name, Integers otherwise);
   std::vector<float> reals(std::string_view name);
+  Tensor reals_tensor(std::string_view name);
   Tensor tensor(std::string_view name);
   DType dtype(std::string_view name);
   // The meaning of a string attribute. The first option is the default.
   template <typename T>
   T choice(std::string_view name, std::initializer_list<std::pair<std::string_view, T>> options);
-  // A list that is an attribute before opset `moved`, and an input from then on. Empty if it is left out.
-  Integers integers_or_input(std::string_view name, int64_t moved, size_t position);
+  // A list that is an attribute before opset `moved`, and an input from then on. Empty if it is left out,
+  // and nothing if it is known only at run time.
+  std::optional<Integers> integers_or_input(std::string_view name, int64_t moved, size_t position);
 
   // Admits an attribute or an input that cannot change the result of this layer.
   void without_effect(std::string_view name);

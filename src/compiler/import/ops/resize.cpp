@@ -1,10 +1,8 @@
 #include "compiler/import/ops/resize.h"
 
-#include <cmath>
-#include <utility>
-
 #include "compiler/import/ops/maths.h"
 #include "compiler/import/ops/reductions.h"
+#include "compiler/import/ops/run_time.h"
 #include "compiler/import/ops/views.h"
 
 namespace castiron::ops {
@@ -142,24 +140,67 @@ Expr inside_input(graph::Builder& builder, const Dim& input, const ResizeAxis& a
   return after_start & less_equal(scaled, (input - 1) * line.divisor);
 }
 
+// Positive unless the axis stays as it is.
+Dim change(const ResizeAxis& axis) {
+  const auto magnitude = [](const Dim& size) { return max(size, -size); };
+  return magnitude(axis.scale.numerator - axis.scale.denominator) + magnitude(axis.start.numerator) +
+         magnitude(axis.end.numerator - axis.end.denominator);
+}
+
+// The convergents of continued fractions, each up to the first that rounds to its float32.
+struct Convergents {
+  Expr goes_on;
+  Expr rest;
+  Fractions previous;
+  Fractions current;
+
+  Convergents next(Expr target) const {
+    const auto largest = static_cast<double>(kLargestTerm);
+    const Expr whole = floor(rest);
+    const Fractions closer = {whole * current.numerators + previous.numerators,
+                              whole * current.denominators + previous.denominators};
+    const Expr advances = goes_on & less_equal(closer.denominators, largest);
+    const Expr is_found = equal((closer.numerators / closer.denominators).cast(DType::Float32), target);
+    return {advances & ~is_found,
+            reciprocal(rest - whole),
+            current,
+            {where(advances, closer.numerators, current.numerators),
+             where(advances, closer.denominators, current.denominators)}};
+  }
+  Expr any_goes_on() const { return reduce(graph::ReduceOp::Max, goes_on, {0}); }
+
+  graph::Builder::Values carried() const {
+    return {
+        any_goes_on(),       goes_on, rest, previous.numerators, previous.denominators, current.numerators,
+        current.denominators};
+  }
+  Convergents from_carried(const graph::Builder::Values& values) const {
+    const auto at = [&](size_t i) { return rest.with(values[i]); };
+    return {at(1), at(2), {at(3), at(4)}, {at(5), at(6)}};
+  }
+};
+
 }  // namespace
 
-std::optional<Fraction> simplest_fraction(float value) {
-  if (!(std::abs(value) <= static_cast<float>(kLargestTerm))) return std::nullopt;
-  // The convergents of its continued fraction, up to the first that rounds to it.
-  std::pair<int64_t, int64_t> previous = {0, 1};
-  std::pair<int64_t, int64_t> current = {1, 0};
-  double rest = std::abs(value);
-  while (rest <= kLargestTerm) {
-    const auto whole = static_cast<int64_t>(rest);
-    const std::pair next = {whole * current.first + previous.first, whole * current.second + previous.second};
-    if (next.second > kLargestTerm) break;
-    previous = std::exchange(current, next);
-    const double ratio = static_cast<double>(current.first) / static_cast<double>(current.second);
-    if (static_cast<float>(ratio) == std::abs(value)) break;
-    rest = 1 / (rest - static_cast<double>(whole));
+Fractions simplest_fractions(Expr values, std::string_view role) {
+  const Expr target = abs(values);
+  const Expr is_in_range = less_equal(target, static_cast<double>(kLargestTerm));
+  require(is_in_range, text("its {} holds a number that is out of range", role));
+  const Expr rest = target.cast(DType::Float64);
+  const Expr zero = broadcast(rest.scalar(0.0), rest.shape());
+  const Expr one = broadcast(rest.scalar(1.0), rest.shape());
+  Convergents state = {is_in_range, rest, {zero, one}, {one, zero}};
+  // Constants fold step by step. Denominators grow at least as Fibonacci's numbers do, so the steps are few.
+  while (known_size(state.any_goes_on()) == Dim(1)) state = state.next(target);
+  if (!known_size(state.any_goes_on())) {
+    state = state.from_carried(
+        values.builder().loop({}, true, state.carried(), [&](const Dim&, const auto& carried) {
+          return graph::Builder::Iteration{state.from_carried(carried).next(target).carried()};
+        }));
   }
-  return Fraction{value < 0 ? -current.first : current.first, current.second};
+  const Expr magnitude = state.current.numerators.cast(DType::Int64);
+  const Expr is_negative = less(values, 0.0);
+  return {where(is_negative, -magnitude, magnitude), state.current.denominators.cast(DType::Int64)};
 }
 
 Expr resize(Expr x, const std::vector<ResizeAxis>& axes, const ResizeMethod& method) {
@@ -175,8 +216,7 @@ Expr resize(Expr x, const std::vector<ResizeAxis>& axes, const ResizeMethod& met
   std::optional<Expr> inside;
   for (ResizeAxis axis : axes) {
     const Dim& input = x.dim(axis.axis);
-    const bool whole_region = axis.start.numerator == Dim(0) && axis.end.numerator == axis.end.denominator;
-    if (axis.scale.numerator == axis.scale.denominator && whole_region) continue;
+    if (change(axis) == Dim(0)) continue;
     builder.require(axis.size, "it cannot resize axis {} to {}", {axis.axis, axis.size});
     if (axis.size == Dim(0)) {
       result = narrow(result, axis.axis, 0, 0);
@@ -188,8 +228,17 @@ Expr resize(Expr x, const std::vector<ResizeAxis>& axes, const ResizeMethod& met
                       {axis.axis, axis.size});
     }
     const Line line = source_line(input, axis, method.coordinates);
-    result = copies ? nearest(result, axis, rounded_line(line, axis.scale, method.rounding))
-                    : interpolate(result, axis, line, method);
+    const auto resample = [&] {
+      return graph::Builder::Values{
+          copies ? nearest(result, axis, rounded_line(line, axis.scale, method.rounding))
+                 : interpolate(result, axis, line, method)};
+    };
+    const auto keep = [&] {
+      Shape shape = result.shape();
+      shape[axis.axis] = axis.size;
+      return graph::Builder::Values{reshape(result, shape)};
+    };
+    result = x.with(builder.branch(axis.may_stay ? change(axis) : 1, resample, keep).front());
     if (crops) {
       const Expr within = aligned(inside_input(builder, input, axis), axis.axis, x.rank());
       inside = inside ? *inside & within : within;

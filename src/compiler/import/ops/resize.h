@@ -1,7 +1,7 @@
 // Resampling, one axis at a time. Coordinates are exact fractions, so no tie depends on a rounding error.
 #pragma once
 
-#include <optional>
+#include <string_view>
 #include <vector>
 
 #include "compiler/import/ops/expr.h"
@@ -13,9 +13,14 @@ struct Fraction {
   Dim denominator = 1;  // positive
 };
 
-// What the author of a float32 meant by it: 7/10 for 0.7f. Nothing if it is not finite or is out of all
-// proportion.
-std::optional<Fraction> simplest_fraction(float value);
+struct Fractions {
+  Expr numerators;
+  Expr denominators;
+};
+
+// What the author of each element of a float32 vector meant by it: 7/10 for 0.7f. One that is not finite or
+// is out of all proportion is an error, which names the vector by its `role`.
+Fractions simplest_fractions(Expr values, std::string_view role);
 
 enum class Interpolation : uint8_t { Nearest, Linear, Cubic };
 
@@ -55,6 +60,8 @@ struct ResizeAxis {
   // The region of Coordinates::CropAndResize.
   Fraction start = {0, 1};
   Fraction end = {1, 1};
+  // Whether to find out at run time if the axis stays as it is, and skip it then.
+  bool may_stay = false;
 };
 
 Expr resize(Expr x, const std::vector<ResizeAxis>& axes, const ResizeMethod& method);

@@ -18,7 +18,7 @@ Results gather_nd(Layer& layer) {
 }
 
 Results one_hot(Layer& layer) {
-  const Dim depth = layer.size_input(1, "depth");
+  const Dim depth = layer.count_input(1, "depth");
   layer.builder().require(depth - 1, "its depth must be positive, but is {}", {depth});
   const Expr values = layer.input(2);
   if (values.shape() != Shape{2}) {

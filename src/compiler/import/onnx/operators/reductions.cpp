@@ -1,6 +1,7 @@
 // Reductions over axes.
 #include "compiler/import/ops/reductions.h"
 #include "compiler/import/onnx/layer.h"
+#include "compiler/import/ops/run_time_views.h"
 
 namespace castiron::onnx {
 namespace {
@@ -24,14 +25,32 @@ Expr with_kept_axes(Layer& layer, Expr result, const Axes& axes) {
   return layer.flag("keepdims", true) ? result : ops::squeeze(result, axes);
 }
 
+using Reduction = Expr (*)(Expr, const Axes&);
+
+Expr over_run_time_axes(Layer& layer, Reduction function, bool none_means_none) {
+  const Expr x = layer.input(0);
+  const bool keeps_axes = layer.flag("keepdims", true);
+  const Expr list = keeps_axes ? layer.vector_input(1, "axes") : layer.list_input(1, "axes");
+  const ops::RunTimeAxes axes(list, x.rank());
+  Expr is_reduced = axes.is_named();
+  if (!none_means_none) is_reduced = is_reduced | ops::equal(list.scalar(list.dim(0)), 0.0);
+
+  const Expr parts = ops::split_for_reduction(x, is_reduced);
+  Axes reduced;
+  for (int axis = 0; axis < x.rank(); ++axis) reduced.push_back(2 * axis + 1);
+  const Expr result = ops::squeeze(function(parts, reduced).cast(x.dtype()), reduced);
+  return keeps_axes ? result : ops::squeeze_at(result, axes);
+}
+
 // The axes became an input in opset `kMoved`.
-template <Expr (*kFunction)(Expr, const Axes&), int64_t kMoved = 18>
+template <Reduction kFunction, int64_t kMoved = 18>
 Results reduction(Layer& layer) {
   const Expr x = layer.input(0);
-  Axes axes = layer.integers_or_input("axes", kMoved, 1);
+  std::optional<Axes> axes = layer.integers_or_input("axes", kMoved, 1);
   const bool none_means_none = layer.opset() >= kMoved && layer.flag("noop_with_empty_axes");
-  if (axes.empty() && !none_means_none) axes = ops::axis_range(0, x.rank());
-  return with_kept_axes(layer, kFunction(x, axes).cast(x.dtype()), axes);
+  if (!axes) return over_run_time_axes(layer, kFunction, none_means_none);
+  if (axes->empty() && !none_means_none) axes = ops::axis_range(0, x.rank());
+  return with_kept_axes(layer, kFunction(x, *axes).cast(x.dtype()), *axes);
 }
 
 template <ReduceOp kOp>

@@ -1,6 +1,7 @@
 // Resize, and Upsample, which it replaced.
 #include "compiler/import/ops/resize.h"
 #include "compiler/import/onnx/layer.h"
+#include "compiler/import/ops/run_time.h"
 #include "compiler/import/ops/views.h"
 
 namespace castiron::onnx {
@@ -12,44 +13,53 @@ using ops::Interpolation;
 using ops::ResizeAxis;
 using ops::Rounding;
 
-Fraction fraction(Layer& layer, double value, std::string_view role) {
-  const std::optional<Fraction> result = ops::simplest_fraction(static_cast<float>(value));
-  if (!result) throw layer.invalid(text("its {} holds {}, which is out of range", role, value));
-  return *result;
+void require_count(Layer& layer, const Dim& count, size_t needed, std::string_view role) {
+  const auto wanted = static_cast<int64_t>(needed);
+  layer.builder().require_equal(
+      count, wanted,
+      text("for an input of rank {}, its {} must have {{}} values, not {{}}", layer.input(0).rank(), role),
+      {wanted, count});
 }
 
-void require_count(Layer& layer, size_t count, size_t needed, std::string_view role) {
-  if (count == needed) return;
-  throw layer.invalid(text("for an input of shape {}, its {} must have {} values, not {}",
-                           shape_text(layer.input(0).shape()), role, needed, count));
+// An operand that holds `count` floats.
+Expr reals(Layer& layer, Expr operand, size_t count, std::string_view role) {
+  require_count(layer, product(operand.shape()), count, role);
+  return ops::reshape(operand, {static_cast<int64_t>(count)}).cast(DType::Float32);
 }
 
-std::vector<ResizeAxis> by_scales(Layer& layer, const std::vector<int>& axes,
-                                  const std::vector<double>& scales) {
-  require_count(layer, scales.size(), axes.size(), "scales");
+std::vector<ResizeAxis> by_scales(Layer& layer, const std::vector<int>& axes, Expr operand) {
+  const Expr scales = reals(layer, operand, axes.size(), "scales");
+  const ops::Fractions fractions = ops::simplest_fractions(scales, "scales");
+  ops::require(ops::greater(fractions.numerators, 0.0), "its scales must be positive");
+  const Shape up = ops::read_sizes(fractions.numerators);
+  const Shape down = ops::read_sizes(fractions.denominators);
   std::vector<ResizeAxis> resized;
   for (size_t i = 0; i < axes.size(); ++i) {
-    const Fraction scale = fraction(layer, scales[i], "scales");
-    if (scale.numerator.value() <= 0)
-      throw layer.invalid(text("its scales must be positive, but one is {}", scales[i]));
+    const Dim size = floor_div(layer.input(0).dim(axes[i]) * up[i], down[i]);
     resized.push_back(
-        {axes[i], floor_div(layer.input(0).dim(axes[i]) * scale.numerator, scale.denominator), scale});
+        {.axis = axes[i], .size = size, .scale = {up[i], down[i]}, .may_stay = !up[i].is_constant()});
   }
   return resized;
 }
 
-// Gives every axis the smallest or the largest of their scales.
+// Gives every axis the smallest or the largest of their scales. Comparing floats keeps the choice in tensors.
 void keep_aspect_ratio(Layer& layer, std::vector<ResizeAxis>& axes, bool smallest) {
-  Fraction common = axes.front().scale;
+  const auto real = [&](const Dim& size) {
+    return ops::size_scalar(layer.builder(), size).cast(DType::Float64);
+  };
+  Expr up = real(axes.front().scale.numerator);
+  Expr down = real(axes.front().scale.denominator);
   for (const ResizeAxis& axis : axes) {
-    const std::optional<int64_t> excess =
-        (axis.scale.numerator * common.denominator - common.numerator * axis.scale.denominator).constant();
-    if (!excess || axis.scale.denominator == Dim(0)) {
-      throw layer.unsupported("keeping the aspect ratio of free or empty axes",
-                              "give the model's inputs fixed shapes");
-    }
-    if (smallest ? *excess < 0 : *excess > 0) common = axis.scale;
+    const auto& [numerator, denominator] = axis.scale;
+    layer.builder().require(denominator - 1, "it cannot keep the aspect ratio of the empty axis {}",
+                            {axis.axis});
+    const Expr scaled = real(numerator) * down;
+    const Expr excess = scaled - up * denominator;
+    const Expr is_better = smallest ? ops::less(excess, 0.0) : ops::greater(excess, 0.0);
+    up = ops::where(is_better, numerator, up);
+    down = ops::where(is_better, denominator, down);
   }
+  const Fraction common = {ops::read_size(up.cast(DType::Int64)), ops::read_size(down.cast(DType::Int64))};
   for (ResizeAxis& axis : axes) {
     axis.size =
         floor_div(2 * axis.scale.denominator * common.numerator + common.denominator, 2 * common.denominator);
@@ -57,23 +67,34 @@ void keep_aspect_ratio(Layer& layer, std::vector<ResizeAxis>& axes, bool smalles
   }
 }
 
-std::vector<ResizeAxis> by_sizes(Layer& layer, const std::vector<int>& axes, const Shape& sizes) {
-  require_count(layer, sizes.size(), axes.size(), "sizes");
+std::vector<ResizeAxis> by_sizes(Layer& layer, const std::vector<int>& axes) {
+  const Expr list = layer.vector_input(3, "sizes");
+  require_count(layer, list.dim(0), axes.size(), "sizes");
+  const std::vector<Expr> sizes = ops::elements_of(ops::reshape(list, {std::ssize(axes)}));
   std::vector<ResizeAxis> resized;
-  for (size_t i = 0; i < axes.size(); ++i)
-    resized.push_back({axes[i], sizes[i], {sizes[i], layer.input(0).dim(axes[i])}});
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Dim size = ops::read_count(sizes[i], "sizes");
+    resized.push_back({.axis = axes[i],
+                       .size = size,
+                       .scale = {size, layer.input(0).dim(axes[i])},
+                       .may_stay = !ops::known_size(sizes[i])});
+  }
   const auto smallest = layer.choice<std::optional<bool>>(
       "keep_aspect_ratio_policy", {{"stretch", std::nullopt}, {"not_larger", true}, {"not_smaller", false}});
-  if (smallest) keep_aspect_ratio(layer, resized, *smallest);
+  if (smallest && !axes.empty()) keep_aspect_ratio(layer, resized, *smallest);
   return resized;
 }
 
 void set_regions(Layer& layer, std::vector<ResizeAxis>& axes) {
-  const std::vector<double> region = layer.reals_input(1, "roi");
-  require_count(layer, region.size(), 2 * axes.size(), "roi");
+  const ops::Fractions region =
+      ops::simplest_fractions(reals(layer, layer.input(1), 2 * axes.size(), "roi"), "roi");
+  const std::vector<Expr> numerators = ops::elements_of(region.numerators);
+  const Shape denominators = ops::read_sizes(region.denominators);
+  const auto bound = [&](size_t i) { return Fraction{ops::read_signed(numerators[i]), denominators[i]}; };
   for (size_t i = 0; i < axes.size(); ++i) {
-    axes[i].start = fraction(layer, region[i], "roi");
-    axes[i].end = fraction(layer, region[axes.size() + i], "roi");
+    axes[i].start = bound(i);
+    axes[i].end = bound(axes.size() + i);
+    axes[i].may_stay = axes[i].may_stay || !denominators[i].is_constant();
   }
 }
 
@@ -106,19 +127,19 @@ Results resize(Layer& layer) {
   const ops::ResizeMethod method = resize_method(layer);
   const std::vector<int> axes =
       ops::distinct_axes(x, layer.integers_or("axes", ops::axis_range(0, x.rank())));
-  const std::vector<double> scales =
-      layer.has_input(2) ? layer.reals_input(2, "scales") : std::vector<double>();
-  const Shape sizes = layer.has_input(3) ? layer.sizes_input(3, "sizes") : Shape();
-  if (scales.empty() == sizes.empty())
-    throw layer.invalid("Resize needs either scales or sizes, and not both");
+  const auto is_given = [&](size_t position) {
+    return layer.has_input(position) && product(layer.input(position).shape()) != Dim(0);
+  };
+  const bool has_scales = is_given(2);
+  if (has_scales == is_given(3)) throw layer.invalid("Resize needs either scales or sizes, and not both");
   layer.without_effect("keep_aspect_ratio_policy");  // on scales
   std::vector<ResizeAxis> resized =
-      scales.empty() ? by_sizes(layer, axes, sizes) : by_scales(layer, axes, scales);
+      has_scales ? by_scales(layer, axes, layer.input(2)) : by_sizes(layer, axes);
 
   layer.without_effect(1);  // unless it crops
   if (method.coordinates == Coordinates::CropAndResize) {
     // The standard's text and its reference code give such a result different sizes.
-    if (!scales.empty())
+    if (has_scales)
       throw layer.unsupported("tf_crop_and_resize by scales", "give the result's sizes instead");
     set_regions(layer, resized);
   }
@@ -133,9 +154,7 @@ Results resize(Layer& layer) {
 // Upsample, and Resize in opset 10.
 Results upsample(Layer& layer) {
   const Expr x = layer.input(0);
-  const std::vector<float> listed = layer.opset() < 9 ? layer.reals("scales") : std::vector<float>();
-  const std::vector<double> scales =
-      layer.opset() < 9 ? std::vector<double>(listed.begin(), listed.end()) : layer.reals_input(1, "scales");
+  const Expr scales = layer.opset() < 9 ? layer.constant(layer.reals_tensor("scales")) : layer.input(1);
   const ops::ResizeMethod method = {
       .interpolation = layer.choice<Interpolation>(
           "mode", {{"nearest", Interpolation::Nearest}, {"linear", Interpolation::Linear}}),

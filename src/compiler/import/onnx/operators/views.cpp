@@ -1,7 +1,10 @@
 // Operators that move elements without computing with them.
+#include <limits>
 #include <utility>
 
 #include "compiler/import/onnx/layer.h"
+#include "compiler/import/ops/run_time.h"
+#include "compiler/import/ops/run_time_views.h"
 #include "compiler/import/ops/views.h"
 
 namespace castiron::onnx {
@@ -12,8 +15,11 @@ using ops::Axes;
 
 Results reshape(Layer& layer) {
   const Expr x = layer.input(0);
-  Shape shape = layer.opset() < 5 ? to_shape(layer.integers("shape")) : layer.sizes_input(1, "shape");
   const bool zero_copies = !layer.flag("allowzero");
+  const std::optional<Shape> known =
+      layer.opset() < 5 ? to_shape(layer.integers("shape")) : layer.known_sizes_input(1, "shape");
+  if (!known) return ops::reshape_to_numbers(x, ops::elements_of(layer.list_input(1, "shape")), zero_copies);
+  Shape shape = *known;
   for (int axis = 0; zero_copies && axis < std::ssize(shape); ++axis) {
     if (shape[axis] == Dim(0)) shape[axis] = x.dim(x.axis(axis));
   }
@@ -28,13 +34,18 @@ Results flatten(Layer& layer) {
 
 Results squeeze(Layer& layer) {
   const Expr x = layer.input(0);
-  const Axes axes = layer.integers_or_input("axes", 13, 1);
-  return axes.empty() ? ops::squeeze_all(x) : ops::squeeze(x, axes);
+  const std::optional<Axes> axes = layer.integers_or_input("axes", 13, 1);
+  if (!axes) return ops::squeeze_at(x, ops::RunTimeAxes(layer.list_input(1, "axes"), x.rank()));
+  return axes->empty() ? ops::squeeze_all(x) : ops::squeeze(x, *axes);
 }
 
 Results unsqueeze(Layer& layer) {
-  return ops::unsqueeze(layer.input(0),
-                        layer.opset() < 13 ? layer.integers("axes") : layer.integers_input(1, "axes"));
+  const Expr x = layer.input(0);
+  const std::optional<Axes> known =
+      layer.opset() < 13 ? layer.integers("axes") : layer.known_integers_input(1, "axes");
+  if (known) return ops::unsqueeze(x, *known);
+  const Expr axes = layer.list_input(1, "axes");
+  return ops::unsqueeze_at(x, ops::RunTimeAxes(axes, x.rank() + static_cast<int>(axes.dim(0).value())));
 }
 
 Results transpose(Layer& layer) {
@@ -43,25 +54,76 @@ Results transpose(Layer& layer) {
   return ops::transpose(x, layer.integers_or("perm", Axes(forwards.rbegin(), forwards.rend())));
 }
 
-Results expand(Layer& layer) { return ops::expand(layer.input(0), layer.sizes_input(1, "shape")); }
+Results expand(Layer& layer) { return ops::expand(layer.input(0), layer.counts_input(1, "shape")); }
 
-Results tile(Layer& layer) { return ops::tile(layer.input(0), layer.sizes_input(1, "repeats")); }
+Results tile(Layer& layer) { return ops::tile(layer.input(0), layer.counts_input(1, "repeats")); }
+
+Expr constant_list(Layer& layer, const Layer::Integers& values) {
+  return ops::size_list(layer.builder(), to_shape(values));
+}
+
+// A list that is an attribute before opset `moved`.
+Expr list_operand(Layer& layer, std::string_view name, int64_t moved, size_t position) {
+  return layer.opset() < moved ? constant_list(layer, layer.integers(name))
+                               : layer.list_input(position, name);
+}
+
+// The same for a list that may be left out, or empty to that effect.
+Expr list_operand_or(Layer& layer, std::string_view name, int64_t moved, size_t position,
+                     const Layer::Integers& otherwise) {
+  const std::optional<Layer::Integers> known = layer.integers_or_input(name, moved, position);
+  return known ? constant_list(layer, known->empty() ? otherwise : *known) : layer.list_input(position, name);
+}
+
+// Gives lists that have a value for each of some axes one for every axis of a tensor.
+class AxisValues {
+ public:
+  AxisValues(Expr x, Expr axes) : x_(x) {
+    const std::optional<Shape> known = graph::known_sizes(axes);
+    if (const std::optional<Axes> fixed = known ? constant_shape(*known) : std::nullopt) {
+      axes_ = ops::distinct_axes(x, *fixed);
+    } else {
+      run_time_axes_.emplace(axes, x.rank());
+    }
+  }
+
+  std::vector<Expr> spread(Expr list, int64_t otherwise) const {
+    std::vector<Expr> all(x_.rank(), list.scalar(Dim(otherwise)));
+    if (run_time_axes_) {
+      const std::optional<Tensor> uniform = graph::uniform_constant(list);
+      if (uniform && uniform->as_integer(0) == otherwise) return all;
+      return ops::elements_of(run_time_axes_->spread(list, otherwise));
+    }
+    const std::vector<Expr> given = ops::elements_of(list);
+    for (size_t i = 0; i < axes_.size(); ++i) all[axes_[i]] = given[i];
+    return all;
+  }
+
+ private:
+  Expr x_;
+  std::vector<int> axes_;
+  std::optional<ops::RunTimeAxes> run_time_axes_;
+};
 
 Results slice(Layer& layer) {
   Expr x = layer.input(0);
-  const bool early = layer.opset() < 10;
-  const Shape starts = early ? to_shape(layer.integers("starts")) : layer.sizes_input(1, "starts");
-  const Shape ends = early ? to_shape(layer.integers("ends")) : layer.sizes_input(2, "ends");
-  Axes given = layer.integers_or_input("axes", 10, 3);
-  if (given.empty()) given = ops::axis_range(0, std::ssize(starts));
-  Layer::Integers steps = !early && layer.has_input(4) ? layer.integers_input(4, "steps") : Layer::Integers();
-  if (steps.empty()) steps.assign(starts.size(), 1);
-  if (ends.size() != starts.size() || given.size() != starts.size() || steps.size() != starts.size()) {
-    throw layer.invalid(text("its starts {}, ends {}, axes {} and steps {} differ in length",
-                             shape_text(starts), shape_text(ends), list_text(given), list_text(steps)));
+  const Expr starts = list_operand(layer, "starts", 10, 1);
+  const Expr ends = list_operand(layer, "ends", 10, 2);
+  const int64_t count = starts.dim(0).value();
+  const Expr axes = list_operand_or(layer, "axes", 10, 3, ops::axis_range(0, count));
+  const Layer::Integers ones(count, 1);
+  const Expr steps =
+      layer.opset() < 10 ? constant_list(layer, ones) : list_operand_or(layer, "steps", 10, 4, ones);
+  if (ends.shape() != starts.shape() || axes.shape() != starts.shape() || steps.shape() != starts.shape()) {
+    throw layer.invalid(text("it has {} starts, {} ends, {} axes and {} steps, but needs as many of each",
+                             count, ends.dim(0).value(), axes.dim(0).value(), steps.dim(0).value()));
   }
-  const std::vector<int> axes = ops::distinct_axes(x, given);
-  for (size_t i = 0; i < axes.size(); ++i) x = ops::slice(x, axes[i], starts[i], ends[i], steps[i]);
+  const AxisValues values(x, axes);
+  const std::vector<Expr> start = values.spread(starts, 0);
+  const std::vector<Expr> end = values.spread(ends, std::numeric_limits<int64_t>::max());
+  const std::vector<Expr> step = values.spread(steps, 1);
+  for (int axis = 0; axis < x.rank(); ++axis)
+    x = ops::slice_by_numbers(x, axis, start[axis], end[axis], step[axis]);
   return x;
 }
 
@@ -71,7 +133,7 @@ Results split(Layer& layer) {
   const auto count = static_cast<int64_t>(layer.output_count());
   Shape sizes;
   if (layer.opset() < 13) sizes = to_shape(layer.integers_or("split", {}));
-  if (layer.opset() >= 13 && layer.has_input(1)) sizes = layer.sizes_input(1, "split");
+  if (layer.opset() >= 13 && layer.has_input(1)) sizes = layer.counts_input(1, "split");
   const bool last_may_be_short = sizes.empty() && layer.opset() >= 18 && layer.has("num_outputs");
   const int64_t parts = last_may_be_short ? layer.integer("num_outputs")
                         : sizes.empty()   ? count
@@ -93,29 +155,24 @@ Results pad(Layer& layer) {
                                                    {"edge", PadMode::Edge},
                                                    {"reflect", PadMode::Reflect},
                                                    {"wrap", PadMode::Wrap}});
-  const bool early = layer.opset() < 11;
-  const Shape pads = early ? to_shape(layer.integers("pads")) : layer.sizes_input(1, "pads");
-  const std::optional<Expr> fill =
-      early ? x.scalar(layer.real("value", 0)) : layer.optional_scalar_input(2, "constant_value");
-  const bool names_axes = layer.opset() >= 18 && layer.has_input(3);
-  const std::vector<int> axes =
-      ops::distinct_axes(x, names_axes ? layer.integers_input(3, "axes") : ops::axis_range(0, x.rank()));
-  if (pads.size() != 2 * axes.size()) {
+  const Expr pads = list_operand(layer, "pads", 11, 1);
+  const std::optional<Expr> fill = layer.opset() < 11 ? x.scalar(layer.real("value", 0))
+                                                      : layer.optional_scalar_input(2, "constant_value");
+  const Expr axes = layer.opset() >= 18 && layer.has_input(3)
+                        ? layer.list_input(3, "axes")
+                        : constant_list(layer, ops::axis_range(0, x.rank()));
+  const int64_t count = axes.dim(0).value();
+  if (pads.dim(0) != 2 * count)
     throw layer.invalid(
-        text("it needs two pads for each of {} axes, but has {}", axes.size(), shape_text(pads)));
-  }
-  Shape before(x.rank(), 0);
-  Shape after(x.rank(), 0);
-  for (size_t i = 0; i < axes.size(); ++i) {
-    before[axes[i]] = pads[i];
-    after[axes[i]] = pads[axes.size() + i];
-  }
-  return ops::pad(x, mode, std::move(before), std::move(after), fill);
+        text("it needs two pads for each of {} axes, but has {}", count, pads.dim(0).value()));
+  const AxisValues values(x, axes);
+  const std::vector<Expr> before = values.spread(ops::narrow(pads, 0, 0, count), 0);
+  return ops::pad_by_numbers(x, mode, before, values.spread(ops::narrow(pads, 0, count, count), 0), fill);
 }
 
 Results center_crop_pad(Layer& layer) {
   const Expr x = layer.input(0);
-  const Shape sizes = layer.sizes_input(1, "shape");
+  const Shape sizes = layer.counts_input(1, "shape");
   const std::vector<int> axes =
       ops::distinct_axes(x, layer.integers_or("axes", ops::axis_range(0, x.rank())));
   if (sizes.size() != axes.size())
