@@ -14,8 +14,8 @@ castiron_component(
   cli_commands
   USES cli_parts format
   LIBRARIES CLI11::CLI11 nlohmann_json::nlohmann_json
-  SOURCES command_line.cpp input_files.cpp random_inputs.cpp running.cpp subject.cpp commands/bench.cpp
-          commands/compile.cpp commands/inspect.cpp commands/run.cpp commands/verify.cpp)
+  SOURCES command_line.cpp feeds.cpp input_files.cpp random_inputs.cpp running.cpp subject.cpp
+          commands/bench.cpp commands/compile.cpp commands/inspect.cpp commands/run.cpp commands/verify.cpp)
 # Optimising CLI11 takes long and gains nothing.
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
 

@@ -4,6 +4,7 @@
 #include <system_error>
 #include <utility>
 
+#include "cli/feeds.h"
 #include "cli/io/npy.h"
 #include "cli/io/zip.h"
 #include "cli/running.h"
@@ -121,7 +122,10 @@ std::vector<std::string> InputFiles::input_names(std::span<const TensorSpec> spe
   }
   std::vector<std::string> open;
   for (const TensorSpec& spec : specs) {
-    if (!spec.may_be_left_out() && std::ranges::count(stated, spec.name) == 0) open.push_back(spec.name);
+    const auto feeds_it = [&](const std::optional<std::string>& name) {
+      return name && belongs_to(*name, spec);
+    };
+    if (!spec.may_be_left_out() && std::ranges::none_of(stated, feeds_it)) open.push_back(spec.name);
   }
   std::vector<std::string> names;
   size_t next = 0;
@@ -158,8 +162,8 @@ std::vector<NamedTensor> InputFiles::feeds(std::span<const TensorSpec> specs) co
                     "only photos are joined into a batch");
       }
     }
-    feeds.push_back(
-        {name, array != nullptr ? *array : preprocess(photos, photo_input(name, specs), preprocessing_)});
+    feeds.push_back({name, array != nullptr ? narrowed_for({name, *array}, specs)
+                                            : preprocess(photos, photo_input(name, specs), preprocessing_)});
   }
   return feeds;
 }

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "cli/console.h"
+#include "cli/feeds.h"
 #include "cli/running.h"
 
 namespace castiron::cli {
@@ -98,7 +99,14 @@ std::vector<NamedTensor> with_random_inputs(std::vector<NamedTensor> feeds, std:
   AxisSizes known = known_sizes(feeds, specs, sizes);
   std::mt19937_64 generator;
   for (const TensorSpec& spec : specs) {
-    if (spec.may_be_left_out() || std::ranges::count(feeds, spec.name, &NamedTensor::name) > 0) continue;
+    const auto feeds_it = [&](const NamedTensor& feed) { return belongs_to(feed.name, spec); };
+    if (spec.may_be_left_out() || std::ranges::any_of(feeds, feeds_it)) continue;
+    if (spec.kind == CASTIRON_SEQUENCE) {
+      throw Error(ErrorKind::InvalidInput,
+                  text("input {} is a sequence, whose shapes cannot be guessed", in_quotes(spec.name)),
+                  text("give it with -i, as a .npz file with the arrays '{0}/0', '{0}/1' and so on",
+                       printable(spec.name)));
+    }
     feeds.push_back({spec.name, random_tensor(static_cast<DType>(spec.dtype),
                                               resolved(wanted_axes(spec, sizes), known), generator)});
   }

@@ -1,7 +1,8 @@
 #include "cli/running.h"
 
-#include <memory>
 #include <utility>
+
+#include "cli/feeds.h"
 
 namespace castiron::cli {
 
@@ -9,28 +10,27 @@ runtime::Runner create_runner(const runtime::Engine& engine, const Options& opti
   return engine.runner({.device = options.device, .threads = options.threads, .variant = options.variant});
 }
 
-std::vector<runtime::Input> lend(std::span<const NamedTensor> tensors) {
-  std::vector<runtime::Input> inputs;
-  for (const auto& [name, tensor] : tensors) {
-    // C would stop reading at a NUL, and so use another name.
-    if (name.find('\0') != std::string::npos) {
-      throw Error(ErrorKind::InvalidInput, text("the model has no input {}", in_quotes(name)));
-    }
-    inputs.push_back(runtime::input(name.c_str(), static_cast<castiron_dtype>(tensor.dtype()), tensor.shape(),
-                                    tensor.bytes().data()));
-  }
-  return inputs;
+std::vector<NamedTensor> run(runtime::Runner& runner, std::span<const NamedTensor> inputs,
+                             std::span<const runtime::TensorSpec> specs) {
+  return arrays_of(runner.run(Feeds(inputs, specs).inputs()));
 }
 
-std::vector<NamedTensor> run(runtime::Runner& runner, std::span<const NamedTensor> inputs) {
-  std::vector<NamedTensor> outputs;
-  for (runtime::Output& result : runner.run(lend(inputs))) {
-    const auto owner = std::make_shared<const runtime::Output>(std::move(result));
-    outputs.push_back({std::string(owner->name()),
-                       Tensor::view(static_cast<DType>(owner->dtype()),
-                                    {owner->shape().begin(), owner->shape().end()}, owner->bytes(), owner)});
+std::string type_name(const runtime::TensorSpec& spec) {
+  return text("{}{}{}", spec.optional ? "optional " : "",
+              spec.kind == CASTIRON_SEQUENCE ? "sequence of " : "", castiron_dtype_name(spec.dtype));
+}
+
+void require_tensors(const runtime::Engine& engine, std::string_view command) {
+  for (const auto& [role, specs] :
+       {std::pair("input", engine.inputs()), std::pair("output", engine.outputs())}) {
+    for (const runtime::TensorSpec& spec : specs) {
+      if (spec.kind == CASTIRON_TENSOR && !spec.optional) continue;
+      throw Error(
+          ErrorKind::Unsupported,
+          text("{} {} has type {}, but 'castiron {}' takes only models whose inputs and outputs are tensors",
+               role, in_quotes(spec.name), type_name(spec), command));
+    }
   }
-  return outputs;
 }
 
 std::vector<AxisSpec> axes_of(const runtime::TensorSpec& spec) {
@@ -58,7 +58,7 @@ std::string type_text(const Tensor& tensor) {
 }
 
 std::string element_text(const Tensor& tensor, int64_t index) {
-  if (is_float(tensor.dtype())) return text("{:.7g}", tensor.as_double(index));
+  if (is_float(tensor.dtype()) || is_opaque(tensor.dtype())) return text("{:.7g}", tensor.as_double(index));
   const int64_t value = tensor.as_integer(index);
   if (tensor.dtype() == DType::Bool) return value != 0 ? "true" : "false";
   return tensor.dtype() == DType::UInt64 ? std::to_string(static_cast<uint64_t>(value))

@@ -3,6 +3,7 @@
 
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "castiron/runtime.hpp"
@@ -13,10 +14,15 @@ namespace castiron::cli {
 
 runtime::Runner create_runner(const runtime::Engine& engine, const Options& options);
 
-// Views of `tensors`, which must outlive them.
-std::vector<runtime::Input> lend(std::span<const NamedTensor> tensors);
+// `specs` are the engine's inputs; a model that takes no sequence needs none.
+std::vector<NamedTensor> run(runtime::Runner& runner, std::span<const NamedTensor> inputs,
+                             std::span<const runtime::TensorSpec> specs = {});
 
-std::vector<NamedTensor> run(runtime::Runner& runner, std::span<const NamedTensor> inputs);
+// Throws if an input or output is a sequence or an optional.
+void require_tensors(const runtime::Engine& engine, std::string_view command);
+
+// "float32", "optional sequence of float32"
+std::string type_name(const runtime::TensorSpec& spec);
 
 std::vector<AxisSpec> axes_of(const runtime::TensorSpec& spec);
 

@@ -42,6 +42,7 @@ Difference difference(const Tensor& actual, const Tensor& expected) {
   double error_norm = 0;
   double expected_norm = 0;
   double largest = -1;
+  const bool as_floats = is_float(expected.dtype()) || is_opaque(expected.dtype());
   for (int64_t i = 0; i < expected.size(); ++i) {
     const double got = actual.as_double(i);
     const double wanted = expected.as_double(i);
@@ -50,8 +51,8 @@ Difference difference(const Tensor& actual, const Tensor& expected) {
     } else {
       ++result.not_finite;
     }
-    const bool equal = is_float(expected.dtype()) ? got == wanted || (std::isnan(got) && std::isnan(wanted))
-                                                  : actual.as_integer(i) == expected.as_integer(i);
+    const bool equal = as_floats ? got == wanted || (std::isnan(got) && std::isnan(wanted))
+                                 : actual.as_integer(i) == expected.as_integer(i);
     if (equal) continue;
     const double gap = std::isnan(got - wanted) ? kInfinity : std::abs(got - wanted);
     error_norm = std::hypot(error_norm, gap);

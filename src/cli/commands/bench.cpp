@@ -5,6 +5,7 @@
 
 #include "cli/commands/commands.h"
 #include "cli/console.h"
+#include "cli/feeds.h"
 #include "cli/input_files.h"
 #include "cli/json.h"
 #include "cli/random_inputs.h"
@@ -67,9 +68,11 @@ Measurement measure(const Options& options) {
   const InputFiles files(options);
   const runtime::Engine engine = subject.engine(options);
   runtime::Runner runner = create_runner(engine, options);
+  const std::vector<runtime::TensorSpec> specs = engine.inputs();
   Measurement result{runner.variant(), runner.threads(),
-                     with_random_inputs(files.feeds(engine.inputs()), engine.inputs(), options.compile)};
-  const std::vector<runtime::Input> inputs = lend(result.inputs);
+                     with_random_inputs(files.feeds(specs), specs, options.compile)};
+  const Feeds feeds(result.inputs, specs);
+  const std::span<const runtime::Input> inputs = feeds.inputs();
 
   const ProgressLine line;
   line.show({"measuring"});
@@ -107,7 +110,8 @@ void print_profile(std::vector<ProfileEntry> profile) {
     const std::span<const std::string> layers = entry.layers;
     table.add({layers.empty() ? "" : layers.front(), text("{:.3f}", 1000 * entry.seconds),
                text("{:.1f}%", 100 * share(entry, total)),
-               entry.flops > 0 ? text("{:.1f}", gigaflops(entry)) : "", entry.kernel,
+               entry.flops > 0 ? text("{:.1f}", gigaflops(entry)) : "",
+               entry.count > 1 ? text("{}, {} times", entry.kernel, entry.count) : entry.kernel,
                layers.empty() ? "" : join(layers.subspan(1))});
   }
   table.print();
@@ -143,6 +147,7 @@ Json json_of(const Measurement& result, const Options& options) {
   for (const ProfileEntry& entry : result.profile) {
     json["profile"].push_back({{"layers", entry.layers},
                                {"kernel", entry.kernel},
+                               {"count", entry.count},
                                {"ms", 1000 * entry.seconds},
                                {"share", share(entry, total)},
                                {"flops", entry.flops},

@@ -36,7 +36,10 @@ struct EngineSummary {
 
 std::vector<Port> ports_of(std::span<const runtime::TensorSpec> specs) {
   std::vector<Port> ports;
-  for (const auto& spec : specs) ports.push_back({spec.name, castiron_dtype_name(spec.dtype), axes_of(spec)});
+  for (const auto& spec : specs) {
+    ports.push_back({spec.name, type_name(spec)});
+    if (spec.kind == CASTIRON_TENSOR) ports.back().shape = axes_of(spec);
+  }
   return ports;
 }
 

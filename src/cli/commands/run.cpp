@@ -105,7 +105,7 @@ void run_command(const Options& options) {
   const runtime::Engine engine = subject.engine(options);
   const std::vector<NamedTensor> inputs = files.feeds(engine.inputs());
   runtime::Runner runner = create_runner(engine, options);
-  const std::vector<NamedTensor> outputs = run(runner, inputs);
+  const std::vector<NamedTensor> outputs = run(runner, inputs, engine.inputs());
 
   const bool wants_classes = options.top_k || label_file;
   const NamedTensor* scores = find_scores(outputs);

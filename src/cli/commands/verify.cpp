@@ -124,6 +124,7 @@ void verify_command(const Options& options) {
   model.require_model("verify");
   const InputFiles files(options);
   const runtime::Engine engine = model.engine(options);
+  require_tensors(engine, "verify");
   const std::vector<NamedTensor> inputs =
       with_random_inputs(files.feeds(engine.inputs()), engine.inputs(), options.compile);
   const std::vector<VariantOutputs> results = run_variants(engine, inputs, options);

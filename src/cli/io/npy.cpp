@@ -96,7 +96,7 @@ void copy_from_fortran_order(std::string_view source, Tensor& tensor) {
 }
 
 Tensor widened(const Tensor& tensor) {
-  Tensor result(DType::Float32, tensor.shape());
+  Tensor result(stored_dtype(tensor.dtype()), tensor.shape());
   for (int64_t i = 0; i < tensor.size(); ++i) result.set_double(i, tensor.as_double(i));
   return result;
 }
@@ -140,8 +140,14 @@ std::vector<NamedTensor> read_npz(const ByteReader& file) {
   return arrays;
 }
 
+DType stored_dtype(DType dtype) {
+  if (dtype == DType::Int4 || dtype == DType::Int2) return DType::Int8;
+  if (dtype == DType::UInt4 || dtype == DType::UInt2) return DType::UInt8;
+  return dtype == DType::BFloat16 || is_opaque(dtype) ? DType::Float32 : dtype;
+}
+
 std::string write_npy(const Tensor& tensor) {
-  if (tensor.dtype() == DType::BFloat16) return write_npy(widened(tensor));
+  if (tensor.dtype() != stored_dtype(tensor.dtype())) return write_npy(widened(tensor));
   std::string shape;
   for (const int64_t size : tensor.shape()) shape += text("{},", size);
   std::string dictionary =

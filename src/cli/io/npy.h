@@ -17,7 +17,9 @@ bool is_npy(std::string_view bytes);
 Tensor read_npy(const ByteReader& file);
 std::vector<NamedTensor> read_npz(const ByteReader& file);
 
-// NumPy has no bfloat16, so it is written as float32, which holds it exactly.
+// The type that a file holds. For one that NumPy lacks, it is a wider one with all the same values.
+DType stored_dtype(DType dtype);
+
 std::string write_npy(const Tensor& tensor);
 std::string write_npz(std::span<const NamedTensor> arrays);
 
