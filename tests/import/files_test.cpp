@@ -124,8 +124,8 @@ TEST(Weights, MustFitTheirShape) {
   EXPECT_THAT(error({-1}), HasSubstr("tensor 'w' has the impossible shape [-1]"));
   EXPECT_THAT(error({1 << 30, 1 << 30, 1 << 30}), HasSubstr("has the impossible shape"));
   EXPECT_THAT(error(std::vector<int64_t>(65, 1)), HasSubstr("has 65 axes, but the most is 64"));
-  EXPECT_THAT(import_error(constant_model(field(8, "w") + field(2, 17))),
-              HasSubstr("tensor 'w' has element type float8_e4m3fn, which is not supported"));
+  EXPECT_THAT(import_error(constant_model(field(8, "w") + field(2, 14))),
+              HasSubstr("tensor 'w' has element type complex64, which is not supported"));
 }
 
 class OnDisk : public ::testing::Test {

@@ -13,13 +13,20 @@ castiron_component(
           onnx/operator_table.cpp
           onnx/operators/activations.cpp
           onnx/operators/attention.cpp
+          onnx/operators/conversions.cpp
           onnx/operators/elementwise.cpp
           onnx/operators/indexing.cpp
+          onnx/operators/losses.cpp
           onnx/operators/microsoft.cpp
+          onnx/operators/ngrams.cpp
           onnx/operators/norms.cpp
           onnx/operators/products.cpp
           onnx/operators/reductions.cpp
           onnx/operators/resize.cpp
+          onnx/operators/sampling.cpp
+          onnx/operators/scatters.cpp
+          onnx/operators/selection.cpp
+          onnx/operators/signals.cpp
           onnx/operators/sources.cpp
           onnx/operators/views.cpp
           onnx/operators/windows.cpp
@@ -27,18 +34,25 @@ castiron_component(
           onnx/tensor_data.cpp
           onnx/tensor_file.cpp
           onnx/translate.cpp
+          onnx/window_attributes.cpp
           onnx/wire.cpp
           ops/attention.cpp
+          ops/determinant.cpp
           ops/einsum.cpp
           ops/expr.cpp
           ops/float_sizes.cpp
+          ops/fourier.cpp
           ops/indexing.cpp
           ops/maths.cpp
+          ops/narrow_types.cpp
           ops/products.cpp
+          ops/quantization.cpp
           ops/reductions.cpp
           ops/resize.cpp
           ops/run_time.cpp
           ops/run_time_views.cpp
+          ops/sampling.cpp
+          ops/selection.cpp
           ops/views.cpp
           ops/windows.cpp)
 target_include_directories(castiron_import SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})

@@ -14,21 +14,11 @@ struct OtherType {
   int64_t bits;
 };
 
-constexpr std::array<OtherType, 14> kOtherTypes = {{
+constexpr std::array<OtherType, 4> kOtherTypes = {{
     {0, "undefined", 0},
     {8, "string", 0},
     {14, "complex64", 64},
     {15, "complex128", 128},
-    {17, "float8_e4m3fn", 8},
-    {18, "float8_e4m3fnuz", 8},
-    {19, "float8_e5m2", 8},
-    {20, "float8_e5m2fnuz", 8},
-    {21, "uint4", 4},
-    {22, "int4", 4},
-    {23, "float4_e2m1fn", 4},
-    {24, "float8_e8m0fnu", 8},
-    {25, "uint2", 2},
-    {26, "int2", 2},
 }};
 
 const OtherType* other_type(int64_t number) {
@@ -45,7 +35,7 @@ std::string element_type_name(int64_t number) {
 }
 
 int64_t element_bits(int64_t number) {
-  if (const std::optional<DType> dtype = dtype_from_number(number)) return 8 * dtype_bytes(*dtype);
+  if (const std::optional<DType> dtype = dtype_from_number(number)) return dtype_bits(*dtype);
   const OtherType* other = other_type(number);
   return other != nullptr ? other->bits : 0;
 }
@@ -55,7 +45,7 @@ DType supported_dtype(int64_t number, std::string_view subject) {
   if (number == 0) throw Error(ErrorKind::InvalidModel, text("{} has no element type", subject));
   throw Error(ErrorKind::Unsupported,
               text("{} has element type {}, which is not supported", subject, element_type_name(number)),
-              "castiron computes with bool, integers of 8 to 64 bits, and floats of 16 to 64 bits");
+              "castiron computes with bool, integers of 2 to 64 bits, and floats of 4 to 64 bits");
 }
 
 }  // namespace castiron::onnx

@@ -16,9 +16,11 @@ const Table& table() {
   static const Table rows = [] {
     Table all;
     for (const Operators family :
-         {activation_operators(), attention_operators(), elementwise_operators(), indexing_operators(),
-          microsoft_operators(), norm_operators(), product_operators(), reduction_operators(),
-          resize_operators(), source_operators(), view_operators(), window_operators()}) {
+         {activation_operators(), attention_operators(), conversion_operators(), elementwise_operators(),
+          indexing_operators(), loss_operators(), microsoft_operators(), ngram_operators(), norm_operators(),
+          product_operators(), reduction_operators(), resize_operators(), sampling_operators(),
+          scatter_operators(), selection_operators(), signal_operators(), source_operators(),
+          view_operators(), window_operators()}) {
       for (const Operator& row : family) {
         ensure(all[row.name].emplace(row.since, &row).second, "{} has two rows for opset {}", row.name,
                row.since);

@@ -12,9 +12,9 @@ namespace castiron::onnx {
 namespace {
 
 // Each element is the low bytes of one integer. That holds for 16-bit floats too, which are stored as bits.
-Tensor from_integers(DType dtype, const StoredTensor& stored) {
-  if (dtype == DType::Bool) return Tensor::from_integers(dtype, stored.shape, stored.integers);
-  Tensor tensor(dtype, stored.shape);
+Tensor from_integers(DType dtype, const std::vector<int64_t>& shape, const StoredTensor& stored) {
+  if (dtype == DType::Bool) return Tensor::from_integers(dtype, shape, stored.integers);
+  Tensor tensor(dtype, shape);
   const auto width = static_cast<size_t>(dtype_bytes(dtype));
   for (size_t i = 0; i < stored.integers.size(); ++i) {
     std::memcpy(&tensor.mutable_bytes()[i * width], &stored.integers[i], width);
@@ -22,8 +22,8 @@ Tensor from_integers(DType dtype, const StoredTensor& stored) {
   return tensor;
 }
 
-Tensor from_pieces(DType dtype, const StoredTensor& stored) {
-  Tensor tensor(dtype, stored.shape);
+Tensor from_pieces(DType dtype, const std::vector<int64_t>& shape, const StoredTensor& stored) {
+  Tensor tensor(dtype, shape);
   auto end = tensor.mutable_bytes().begin();
   for (const std::span<const std::byte> piece : stored.pieces) end = std::ranges::copy(piece, end).out;
   return tensor;
@@ -36,6 +36,20 @@ Tensor with_plain_bools(Tensor tensor) {
   Tensor plain(DType::Bool, tensor.shape());
   for (int64_t i = 0; i < tensor.size(); ++i) plain.set_integer(i, tensor.as_integer(i));
   return plain;
+}
+
+// In a file, types narrower than a byte share one, the first element in its lowest bits.
+Tensor unpacked(const Tensor& packed, DType dtype, const std::vector<int64_t>& shape) {
+  Tensor tensor(dtype, shape);
+  const int bits = dtype_bits(dtype);
+  const auto mask = static_cast<std::byte>((1 << bits) - 1);
+  const std::span<const std::byte> from = packed.bytes();
+  size_t position = 0;
+  for (std::byte& element : tensor.mutable_bytes()) {
+    element = from[position / 8] >> (position % 8) & mask;
+    position += bits;
+  }
+  return tensor;
 }
 
 }  // namespace
@@ -56,12 +70,21 @@ int64_t element_count(const StoredTensor& stored, std::string_view subject) {
 
 Tensor TensorLoader::load(const StoredTensor& stored, std::string_view subject) {
   const DType dtype = supported_dtype(stored.element_type, subject);
+  const int64_t count = element_count(stored, subject);
+  const int64_t per_byte = 8 / dtype_bits(dtype);
+  if (per_byte <= 1) return load_as(dtype, stored.shape, stored, subject);
+  return unpacked(load_as(DType::UInt8, {(count + per_byte - 1) / per_byte}, stored, subject), dtype,
+                  stored.shape);
+}
+
+Tensor TensorLoader::load_as(DType dtype, const std::vector<int64_t>& shape, const StoredTensor& stored,
+                             std::string_view subject) {
   const auto width = static_cast<uint64_t>(dtype_bytes(dtype));
-  const uint64_t size = width * static_cast<uint64_t>(element_count(stored, subject));
-  if (size == 0 && stored.external) return {dtype, stored.shape};
+  const uint64_t size = width * static_cast<uint64_t>(checked_element_count(shape));
+  if (size == 0 && stored.external) return {dtype, shape};
   if (stored.external) {
     auto [bytes, owner] = external_.read(*stored.external, size, subject);
-    return with_plain_bools(Tensor::view(dtype, stored.shape, bytes, std::move(owner)));
+    return with_plain_bools(Tensor::view(dtype, shape, bytes, std::move(owner)));
   }
 
   uint64_t plain_size = 0;
@@ -70,14 +93,14 @@ Tensor TensorLoader::load(const StoredTensor& stored, std::string_view subject) 
   const uint64_t stored_size = may_be_integers ? width * stored.integers.size() : plain_size;
   if (stored_size != size) {
     throw Error(ErrorKind::InvalidModel,
-                text("{} is {}{} and needs {} bytes, but holds {}", subject, dtype_name(dtype),
-                     list_text(stored.shape), size, stored_size),
+                text("{} is {}{} and needs {} bytes, but holds {}", subject,
+                     element_type_name(stored.element_type), list_text(stored.shape), size, stored_size),
                 "the file is damaged or was saved without its weights; download or export it again");
   }
-  if (may_be_integers) return from_integers(dtype, stored);
+  if (may_be_integers) return from_integers(dtype, shape, stored);
   return with_plain_bools(stored.pieces.size() == 1
-                              ? Tensor::view(dtype, stored.shape, stored.pieces.front(), owner_)
-                              : from_pieces(dtype, stored));
+                              ? Tensor::view(dtype, shape, stored.pieces.front(), owner_)
+                              : from_pieces(dtype, shape, stored));
 }
 
 }  // namespace castiron::onnx

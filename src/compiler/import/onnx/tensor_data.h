@@ -20,6 +20,9 @@ class TensorLoader {
   Tensor load(const StoredTensor& stored, std::string_view subject);
 
  private:
+  Tensor load_as(DType dtype, const std::vector<int64_t>& shape, const StoredTensor& stored,
+                 std::string_view subject);
+
   std::shared_ptr<const void> owner_;
   ExternalData external_;
 };

@@ -1,6 +1,9 @@
-// Picking elements by position. A negative index counts from the end, and one out of range is a run-time
-// error.
+// Picking and placing elements by position. A negative index counts from the end, and one out of range is a
+// run-time error.
 #pragma once
+
+#include <functional>
+#include <optional>
 
 #include "compiler/import/ops/expr.h"
 
@@ -11,6 +14,21 @@ Expr gather_elements(Expr x, Expr indices, int axis);
 
 // The last axis of `indices` holds coordinates in `x`, after the `batch_axes` that the two have in common.
 Expr gather_coordinates(Expr x, Expr indices, int64_t batch_axes);
+
+// How an update meets what is there already; with none, it replaces that.
+using Combining = std::optional<graph::ReduceOp>;
+
+// Copies of `x` in which the updates, in order, go to the places that the matching gather would read.
+Expr scatter_rows(Expr x, Expr indices, Expr updates, Combining combining = {});
+Expr scatter_elements(Expr x, Expr indices, Expr updates, int axis, Combining combining);
+Expr scatter_coordinates(Expr x, Expr indices, Expr updates, Combining combining);
+
+// For integers that never count from the end: requires them to lie from 0 to `end` - 1. The two "{}" of the
+// message are one that does not, and `shown` or else `end`.
+void require_below(Expr values, const Dim& end, std::string_view message, std::optional<Dim> shown = {});
+
+// Calls `define` with the position of an axis of `x`, or, if only a run can tell which, branches over all.
+Expr along_axis(Expr x, const Dim& axis, const std::function<Expr(int)>& define);
 
 // Column minus row, as an int64 matrix the size of the last two axes of `x`.
 Expr diagonal_numbers(Expr x);

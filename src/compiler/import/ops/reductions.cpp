@@ -52,6 +52,17 @@ Expr position_of_extreme(ReduceOp op, Expr x, int axis, bool last) {
               : reduce(ReduceOp::Min, where(found, position, size), {axis});
 }
 
+Expr cumulative(ReduceOp op, Expr x, int axis, bool exclusive, bool reverse) {
+  if (reverse) return flip(cumulative(op, flip(x, axis), axis, exclusive), axis);
+  if (exclusive) {
+    Shape before(x.rank(), 0);
+    before[axis] = 1;
+    const Expr identity = x.scalar(op == ReduceOp::Product ? 1.0 : 0.0);
+    x = narrow(pad(x, graph::PadMode::Constant, before, Shape(x.rank(), 0), identity), axis, 0, x.dim(axis));
+  }
+  return x.with(x.builder().scan(op, widened(x), axis)).cast(x.dtype());
+}
+
 Expr softmax(Expr x, const Axes& axes) {
   const Expr weights = exp(x - reduce(ReduceOp::Max, x, axes));
   return weights / sum(weights, axes);

@@ -17,6 +17,10 @@ Expr log_sum_exp(Expr x, const Axes& axes);
 // The int64 position of the first or last minimum or maximum. NaN counts as the extreme.
 Expr position_of_extreme(graph::ReduceOp op, Expr x, int axis, bool last);
 
+// Each element reduces those before it along `axis`, or after it if `reverse`, and itself unless `exclusive`.
+// Sums and products only.
+Expr cumulative(graph::ReduceOp op, Expr x, int axis, bool exclusive = false, bool reverse = false);
+
 Expr softmax(Expr x, const Axes& axes);
 Expr log_softmax(Expr x, const Axes& axes);
 

@@ -175,6 +175,25 @@ Expr transpose(Expr x, const Axes& order) {
   return x.with(x.builder().transpose(x, distinct_axes(x, order)));
 }
 
+Expr move_axis(Expr x, int from, int to) {
+  Axes order = axis_range(0, x.rank());
+  order.erase(order.begin() + x.axis(from));
+  order.insert(order.begin() + x.axis(to), from);
+  return transpose(x, order);
+}
+
+Expr with_shape(Expr x, const Shape& shape, std::string_view role) {
+  require_rank(x, static_cast<int>(shape.size()), role);
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    x.builder().require_equal(x.dim(axis), shape[axis],
+                              text("its {} must have size {{}} on axis {{}}, not {{}}", role),
+                              {shape[axis], axis, x.dim(axis)});
+  }
+  return reshape(x, shape);
+}
+
+Expr filled(Expr like, double value, Shape shape) { return broadcast(like.scalar(value), std::move(shape)); }
+
 Expr broadcast(Expr x, Shape shape) {
   for (const Dim& size : shape) x.builder().require(size, "it asks for a size of {}", {size});
   return x.with(x.builder().broadcast(x, std::move(shape)));
@@ -197,6 +216,10 @@ Expr narrow(Expr x, int axis, const Dim& start, const Dim& count, int64_t step) 
   steps[axis] = provably_at_most(count, 1) ? 1 : step;
   shape[axis] = count;
   return x.with(x.builder().slice(x, starts, steps, shape));
+}
+
+Expr element_at(Expr x, int axis, const Dim& position) {
+  return squeeze(narrow(x, axis, position, 1), {axis});
 }
 
 Expr flip(Expr x, int axis) { return narrow(x, axis, x.dim(axis) - 1, x.dim(axis), -1); }

@@ -28,8 +28,14 @@ Expr unsqueeze(Expr x, const Axes& axes);
 // `x` with trailing axes of size 1, so that it broadcasts against a tensor of `rank` from its axis `first`.
 Expr aligned(Expr x, int first, int rank);
 Expr transpose(Expr x, const Axes& order);
+// The other axes keep their order.
+Expr move_axis(Expr x, int from, int to);
+// `x`, required to have this shape. Messages name it by its `role` in the layer.
+Expr with_shape(Expr x, const Shape& shape, std::string_view role);
 
 Expr broadcast(Expr x, Shape shape);
+// Copies of one number, of the type of `like`.
+Expr filled(Expr like, double value, Shape shape);
 // Broadcasts `x` and `shape` against each other.
 Expr expand(Expr x, const Shape& shape);
 // Repeats the whole of each axis: a b a b.
@@ -39,6 +45,8 @@ Expr repeat_elements(Expr x, const Shape& counts);
 
 // `count` elements from `start`, all of which exist.
 Expr narrow(Expr x, int axis, const Dim& start, const Dim& count, int64_t step = 1);
+// Drops the axis. The position exists.
+Expr element_at(Expr x, int axis, const Dim& position);
 Expr flip(Expr x, int axis);
 // Negative bounds count from the end, and bounds past either end are clamped.
 Expr slice(Expr x, int axis, const Dim& start, const Dim& end, int64_t step);

@@ -1,8 +1,9 @@
-// Arithmetic, comparisons, logic and casts.
+// Arithmetic, comparisons and logic.
 #include <utility>
 
 #include "compiler/import/onnx/layer.h"
 #include "compiler/import/ops/maths.h"
+#include "compiler/import/ops/narrow_types.h"
 #include "compiler/import/ops/views.h"
 
 namespace castiron::onnx {
@@ -82,44 +83,40 @@ Results bit_shift(Layer& layer) {
       a, b);
 }
 
+Results is_nan(Layer& layer) { return ops::is_nan(ops::decoded(layer.input(0))); }
+
 Results is_inf(Layer& layer) {
-  const Expr x = ops::widened_float(layer.input(0));
+  const Expr x = ops::widened_float(ops::decoded(layer.input(0)));
   return ops::is_infinite(x, layer.flag("detect_negative", true), layer.flag("detect_positive", true));
 }
 
 Results where(Layer& layer) { return ops::where(layer.input(0), layer.input(1), layer.input(2)); }
 
-Expr converted(Layer& layer, DType dtype) {
-  // These two concern 8-bit floats alone.
-  layer.without_effect("saturate");
-  layer.without_effect("round_mode");
-  return layer.input(0).cast(dtype);
-}
-
-Results cast(Layer& layer) { return converted(layer, layer.dtype("to")); }
-
-Results cast_like(Layer& layer) { return converted(layer, layer.input(1).dtype()); }
-
 Results identity(Layer& layer) { return layer.input(0); }
 
-bool drops_at_random(Layer& layer) {
+// 1 if it does, else 0.
+Dim drops_at_random(Layer& layer) {
   if (layer.opset() < 12) {
     const bool drops = layer.real("ratio", 0.5F) != 0;
-    return layer.opset() < 7 && !layer.flag("is_test") && drops;
+    return layer.opset() < 7 && !layer.flag("is_test") && drops ? 1 : 0;
   }
   layer.without_effect("seed");
-  layer.without_effect(1);
-  if (!layer.has_input(2) || layer.integers_input(2, "training_mode") == Layer::Integers{0}) return false;
-  return !layer.has_input(1) || layer.reals_input(1, "ratio") != std::vector{0.0};
+  const std::optional<Expr> ratio = layer.optional_scalar_input(1, "ratio");
+  if (!layer.has_input(2)) return 0;
+  const Dim is_training = layer.builder().read_size(layer.scalar_input(2, "training_mode"));
+  if (!ratio || is_training == Dim(0)) return is_training;
+  return min(is_training, layer.builder().read_size(ops::convert(*ratio, DType::Bool)));
 }
 
 Results dropout(Layer& layer) {
-  if (drops_at_random(layer)) {
+  const Dim drops = drops_at_random(layer);
+  if (drops == Dim(1)) {
     throw layer.unsupported("Dropout in training mode",
                             "export the model for inference: in PyTorch, call model.eval() first");
   }
+  layer.builder().require(-drops, "Dropout in training mode is not supported, unless its ratio is 0", {});
   const Expr x = layer.input(0);
-  const Expr kept = x.scalar(1.0).cast(layer.opset() < 10 ? x.dtype() : DType::Bool);
+  const Expr kept = x.with(layer.builder().scalar(layer.opset() < 10 ? x.dtype() : DType::Bool, 1));
   return {x, ops::broadcast(kept, x.shape())};
 }
 
@@ -138,8 +135,6 @@ constexpr Operator kOperators[] = {
     {"BitwiseNot", 18, unary<UnaryOp::Not>},
     {"BitwiseOr", 18, binary<BinaryOp::Or>},
     {"BitwiseXor", 18, binary<BinaryOp::Xor>},
-    {"Cast", 6, cast},
-    {"CastLike", 15, cast_like},
     {"Ceil", 1, unary<UnaryOp::Ceil>},
     {"Cos", 7, unary<UnaryOp::Cos>},
     {"Cosh", 9, of_floats<ops::cosh>},
@@ -153,7 +148,7 @@ constexpr Operator kOperators[] = {
     {"GreaterOrEqual", 12, swapped<BinaryOp::LessEqual>},
     {"Identity", 1, identity},
     {"IsInf", 10, is_inf},
-    {"IsNaN", 9, of_input<ops::is_nan>},
+    {"IsNaN", 9, is_nan},
     {"Less", 1, binary<BinaryOp::Less>},
     {"LessOrEqual", 12, binary<BinaryOp::LessEqual>},
     {"Log", 1, unary<UnaryOp::Log>},

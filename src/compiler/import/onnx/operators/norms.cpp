@@ -43,17 +43,29 @@ Results batch_norm_in_training(Layer& layer, Expr x) {
     return ops::squeeze(kept + current * (1 - momentum), axes).cast(layer.input(position).dtype());
   };
   const Expr y = channel_affine(layer, ops::standardize(x, batch, epsilon(layer)));
-  return {y.cast(layer.input(0).dtype()), running(3, "mean", batch.mean),
-          running(4, "variance", batch.variance)};
+  const DType dtype = layer.input(0).dtype();
+  Results results = {y.cast(dtype), running(3, "mean", batch.mean), running(4, "variance", batch.variance)};
+  if (layer.opset() < 14) {
+    for (const Expr saved : {batch.mean, batch.variance})
+      results.values.push_back(ops::squeeze(saved, axes).cast(dtype));
+  }
+  return results;
+}
+
+// Before opset 14, a layer asks for training by having more outputs.
+bool is_training(Layer& layer) {
+  if (layer.opset() >= 14) return layer.flag("training_mode");
+  if (layer.opset() < 7 && layer.flag("is_test")) return false;
+  const bool has_statistics =
+      layer.has_output(1) || layer.has_output(2) || layer.has_output(3) || layer.has_output(4);
+  return has_statistics && (layer.opset() >= 9 || layer.flag("spatial", true));
 }
 
 Results batch_norm(Layer& layer) {
   const Expr input = layer.input(0);
   const Expr wide = ops::widened_float(input);
-  if (layer.opset() >= 14 && layer.flag("training_mode")) return batch_norm_in_training(layer, wide);
-  // Earlier opsets ask for training by having more outputs, which are refused.
+  if (is_training(layer)) return batch_norm_in_training(layer, wide);
   layer.without_effect("momentum");
-  if (layer.opset() < 7) layer.without_effect("is_test");
 
   const Expr x = input.rank() == 1 ? ops::unsqueeze(wide, {1}) : wide;
   const bool for_each_element =

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "compiler/import/onnx/layer.h"
+#include "compiler/import/ops/determinant.h"
 #include "compiler/import/ops/einsum.h"
 #include "compiler/import/ops/products.h"
 #include "compiler/import/ops/views.h"
@@ -38,6 +39,7 @@ Results gemm(Layer& layer) {
 Results einsum(Layer& layer) { return ops::einsum(layer.string("equation"), layer.inputs()); }
 
 constexpr Operator kOperators[] = {
+    {"Det", 11, of_input<ops::determinant>},
     {"Einsum", 12, einsum},
     {"Gemm", 1, gemm},
     {"MatMul", 1, matmul},

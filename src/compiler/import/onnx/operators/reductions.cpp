@@ -1,6 +1,7 @@
 // Reductions over axes.
 #include "compiler/import/ops/reductions.h"
 #include "compiler/import/onnx/layer.h"
+#include "compiler/import/ops/indexing.h"
 #include "compiler/import/ops/run_time_views.h"
 
 namespace castiron::onnx {
@@ -61,9 +62,20 @@ Results position_of(Layer& layer) {
                         {axis});
 }
 
+template <ReduceOp kOp>
+Results cumulative(Layer& layer) {
+  const Expr x = layer.input(0);
+  const bool exclusive = layer.flag("exclusive");
+  const bool reverse = layer.flag("reverse");
+  return ops::along_axis(x, layer.size_input(1, "axis"),
+                         [&](int axis) { return ops::cumulative(kOp, x, axis, exclusive, reverse); });
+}
+
 constexpr Operator kOperators[] = {
     {"ArgMax", 1, position_of<ReduceOp::Max>},
     {"ArgMin", 1, position_of<ReduceOp::Min>},
+    {"CumProd", 26, cumulative<ReduceOp::Product>},
+    {"CumSum", 11, cumulative<ReduceOp::Sum>},
     {"ReduceL1", 1, reduction<l1>},
     {"ReduceL2", 1, reduction<l2>},
     {"ReduceLogSum", 1, reduction<log_sum>},
