@@ -34,7 +34,7 @@ def test_scatters_check_each_axis():
     ):
         with fails_with(f"index {message}"):
             by_coordinates(x, [coordinate])
-    with fails_with("its updates must have size 1 on axis 0, not 2"):
+    with fails_with("axis 0 of its updates has size 2, but must have 1"):
         by_coordinates(x, [[0, 0]], f32([1, 2]))
     with fails_with("index 4 is out of range for axis 1"):
         Layer("ScatterElements", x, [[4]], f32([[1]]), axis=1)()
@@ -64,9 +64,10 @@ def test_top_k(largest):
     layer = Layer("TopK", x, [1], axis=1, largest=largest, outputs=2, free={0: [0, 1]})
     for k in 0, 1, 7, 41:
         layer.assert_matches_peer(x, [k])
-    for k in -1, 42:
-        with fails_with(f"its k is {k}, but axis 1 has 41 elements"):
-            layer(x, [k])
+    with fails_with("its k is 42, but axis 1 has 41 elements"):
+        layer(x, [42])
+    with fails_with("its k cannot be negative"):
+        layer(x, [-1])
 
 
 def test_nonzero():
@@ -116,7 +117,7 @@ def test_non_max_suppression(centred):
         (boxes, scores[:, :0]),
     ):
         assert layer(*nothing).shape == (0, 3)
-    with fails_with("its boxes must have size 301 on axis 1, not 300"):
+    with fails_with("axis 1 of its boxes has size 300, but must have 301"):
         layer(boxes[:, 1:], scores)
 
 

@@ -27,7 +27,7 @@ def test_samples_outside_are_zero_whatever_the_edge_holds():
 def test_affine_grid(align):
     layer = Layer("AffineGrid", normal(2, 2, 3), [2, 1, 5, 7], align_corners=align, free={0: [0]})
     layer.assert_matches_peer()
-    with fails_with("its theta must have size 3 on axis 0, not 2"):
+    with fails_with("axis 0 of its theta has size 2, but must have 3"):
         layer(normal(2, 2, 3), [3, 1, 5, 7])
 
 
@@ -66,7 +66,7 @@ def test_deformable_convolution():
     window = {"pads": [1, 0, 0, 1], "strides": [2, 1], "dilations": [1, 2]}
     layer = Layer("DeformConv", *operands, group=2, offset_group=3, free=True, **window)
     layer.assert_matches_peer()
-    with fails_with("its offsets must have size 6 on axis 3, not 5"):
+    with fails_with("axis 3 of its offsets has size 5, but must have 6"):
         layer(operands[0], offsets[..., :5])
 
 
@@ -123,7 +123,7 @@ def test_windows(op):
     layer = Layer(op, 401, periodic=0)
     layer.assert_matches_peer()
     assert layer(0).shape == (0,)
-    with fails_with("its size cannot be -1"):
+    with fails_with("its size cannot be negative, but it is given -1"):
         layer(-1)
 
 

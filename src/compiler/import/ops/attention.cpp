@@ -63,16 +63,6 @@ Expr softmax_or_zeros(Expr scores) {
 
 }  // namespace
 
-Expr with_shape(Expr x, const Shape& shape, std::string_view role) {
-  require_rank(x, static_cast<int>(shape.size()), role);
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    x.builder().require_equal(x.dim(axis), shape[axis],
-                              text("axis {} of its {} has size {{}}, but must have {{}}", axis, role),
-                              {x.dim(axis), shape[axis]});
-  }
-  return broadcast(x, shape);
-}
-
 Expr split_heads(Expr x, const Dim& heads, std::string_view role) {
   require_rank(x, 3, role);
   x.builder().require(heads - 1, "it needs at least one head, but has {}", {heads});

@@ -9,9 +9,6 @@
 
 namespace castiron::ops {
 
-// `x`, which must have that shape. Errors name it by its `role` in the layer.
-Expr with_shape(Expr x, const Shape& shape, std::string_view role);
-
 // From [batch, length, heads * width], and back.
 Expr split_heads(Expr x, const Dim& heads, std::string_view role);
 Expr merge_heads(Expr x);

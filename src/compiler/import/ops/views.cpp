@@ -186,10 +186,10 @@ Expr with_shape(Expr x, const Shape& shape, std::string_view role) {
   require_rank(x, static_cast<int>(shape.size()), role);
   for (int axis = 0; axis < x.rank(); ++axis) {
     x.builder().require_equal(x.dim(axis), shape[axis],
-                              text("its {} must have size {{}} on axis {{}}, not {{}}", role),
-                              {shape[axis], axis, x.dim(axis)});
+                              text("axis {} of its {} has size {{}}, but must have {{}}", axis, role),
+                              {x.dim(axis), shape[axis]});
   }
-  return reshape(x, shape);
+  return broadcast(x, shape);
 }
 
 Expr filled(Expr like, double value, Shape shape) { return broadcast(like.scalar(value), std::move(shape)); }
