@@ -25,7 +25,8 @@ ExternalProject_Add(
   BUILD_ALWAYS ON
   INSTALL_COMMAND "")
 
-castiron_test(schedules SOURCES generic_test.cpp harness.cpp products_test.cpp USES driver reference)
+castiron_test(schedules SOURCES generic_test.cpp harness.cpp products_test.cpp sequences_test.cpp
+              USES driver reference)
 add_dependencies(schedules_test run_feeds cross_run_feeds)
 string(TOUPPER ${native}_RUNNER native_macro)
 string(TOUPPER ${emulated}_RUNNER emulated_macro)

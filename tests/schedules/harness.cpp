@@ -12,6 +12,7 @@
 #include "compiler/driver/build.h"
 #include "compiler/graph/print.h"
 #include "compiler/reference/reference.h"
+#include "format/container.h"
 #include "schedules/exchange.h"
 #include "support/file.h"
 
@@ -119,6 +120,14 @@ double tolerance(DType dtype) {
   }
 }
 
+bool has_kernel(const Tensor& engine, const std::string& schedule) {
+  const format::EngineReader reader(engine.bytes(), nullptr);
+  for (const format::Kernel* kernel : *reader.metadata().variants()->Get(0)->kernels()) {
+    if (kernel->description()->string_view().starts_with(schedule)) return true;
+  }
+  return false;
+}
+
 // The runner's exit status, and what it wrote.
 int run_feeds(const CpuTarget& target, const Tensor& engine,
               const std::vector<std::vector<NamedTensor>>& feeds, std::vector<Tensor>& outputs) {
@@ -155,6 +164,7 @@ void Schedules::check(const std::string& schedule, int count, const std::functio
                               setting("CASTIRON_TEST_SEED", 0);
   const int64_t models = count * setting("CASTIRON_TEST_EFFORT", 1);
   int64_t models_with_schedule = 0;
+  const bool is_chain = schedule == "softmax" || schedule == "norm" || schedule == "attention";
 
   for (uint64_t seed = first_seed; seed < first_seed + models; ++seed) {
     Sample sample(seed);
@@ -172,25 +182,26 @@ void Schedules::check(const std::string& schedule, int count, const std::functio
     CpuTarget target = variants[0];
     // Tiny caches bring small shapes to the blocking that large ones get.
     if (sample.chance(50)) target.l2_bytes = sample.between(4, 64) << 10;
-    bool has_schedule = false;
+
     const auto choose = [&](const fusion::Group&, std::span<const cpu::Candidate> candidates) {
       std::vector<size_t> wanted;
       for (size_t i = 0; i < candidates.size(); ++i) {
         if (candidates[i].description.starts_with(schedule)) wanted.push_back(i);
       }
-      has_schedule |= !wanted.empty();
+
       const size_t chosen = wanted.empty() ? sample.between(0, std::ssize(candidates) - 1)
                                            : wanted[sample.between(0, std::ssize(wanted) - 1)];
       trace += candidates[chosen].description + "\n";
       return chosen;
     };
-    const int opt_level =
-        schedule == "winograd" || sample.chance(60) ? 3 : static_cast<int>(sample.between(0, 2));
+    const int opt_level = schedule == "winograd" || sample.chance(60)
+                              ? 3
+                              : static_cast<int>(sample.between(is_chain ? 2 : 0, 2));
     Tensor engine;
     ASSERT_NO_THROW(engine = driver::build_engine(std::move(graph), {.opt_level = opt_level},
                                                   {"model", {target}, choose}))
         << trace;
-    models_with_schedule += has_schedule ? 1 : 0;
+    models_with_schedule += has_kernel(engine, schedule) ? 1 : 0;
     SCOPED_TRACE(text("-O{}, {}", opt_level, trace));
 
     std::vector<Tensor> outputs;
