@@ -22,12 +22,29 @@ Packed layout_of(const Weights& weights, kernel::Type vector, int vectors, const
 // Hides the sizes from the kernel, so that one compiled kernel packs all layers at load.
 void parameterize(Writer& writer, Weights& weights, Dim& block_depth, bool keeps_taps) {
   const auto hide = [&](Dim& size) { size = writer.parameter(size); };
-  const bool has_dense_columns = weights.view.strides.back() == 1;
-  std::ranges::for_each(weights.view.strides, hide);
-  if (has_dense_columns) weights.view.strides.back() = 1;
+  // A stride of 1 along the columns, or along a matrix's depth, is worth a kernel of its own.
+  std::vector<Dim>& strides = weights.view.strides;
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
+    if (strides[axis] != 1 || axis + (weights.taps.empty() ? 2 : 1) < strides.size()) hide(strides[axis]);
+  }
   std::ranges::for_each(weights.batch, hide);
   if (!keeps_taps) std::ranges::for_each(weights.taps, hide);
   for (Dim* size : {&weights.view.offset, &weights.depth, &weights.columns, &block_depth}) hide(*size);
+}
+
+// A square of vectors, by rounds of interleaving.
+std::vector<Val> transposed(std::vector<Val> rows) {
+  const auto lanes = static_cast<int>(rows.size());
+  for (int round = 1; round < lanes; round *= 2) {
+    std::vector<Val> next;
+    for (int row = 0; row < lanes; ++row) {
+      std::vector<int> picks(lanes);
+      for (int lane = 0; lane < lanes; ++lane) picks[lane] = (row % 2 * lanes + lane) / 2 + lane % 2 * lanes;
+      next.push_back(kernel::shuffle(rows[row / 2], rows[(row + lanes) / 2], picks));
+    }
+    rows = std::move(next);
+  }
+  return rows;
 }
 
 kernel::Step write_pack(const Context& context, fusion::BufferId output, Weights weights, int vectors,
@@ -45,9 +62,32 @@ kernel::Step write_pack(const Context& context, fusion::BufferId output, Weights
   const std::vector<Dim> batch = let_index(writer, task[0], weights.batch);
 
   writer.each(vectors, [&](const Dim& number) {
-    const Dim column = (task[1] * vectors + number) * vector.lanes + writer.lane(vector.lanes);
+    const Dim first_column = (task[1] * vectors + number) * vector.lanes;
+    const Dim depth = writer.let(min(block_depth, weights.depth - task[2] * block_depth), block_depth + 1);
+    const Val target = writer.address(block, number * (packed.step_bytes / vectors));
+
+    // Where the depth is contiguous, as in attention's keys, whole squares are turned in registers.
+    const std::vector<Dim>& strides = weights.view.strides;
+    const bool turns =
+        weights.taps.empty() && strides[strides.size() - 2] == 1 && strides.back() != 1 && vector.lanes <= 16;
+    const Dim squares = turns ? floor_div(depth, vector.lanes) : 0;
+    writer.each(squares, [&](const Dim& square) {
+      std::vector<Val> rows;
+      for (int lane = 0; lane < vector.lanes; ++lane) {
+        std::vector<Dim> index = batch;
+        index.insert(index.end(), {task[2] * block_depth + square * vector.lanes,
+                                   min(first_column + lane, weights.columns - 1)});
+        const Dim offset = weights.view.position(index) * dtype_bytes(vector.element);
+        rows.push_back(builder.load(vector, writer.address(writer.memory(weights.view.buffer), offset)));
+      }
+      rows = transposed(std::move(rows));
+      for (int k = 0; k < vector.lanes; ++k)
+        builder.store(writer.address(target, (square * vector.lanes + k) * packed.step_bytes), rows[k]);
+    });
+
+    const Dim column = first_column + writer.lane(vector.lanes);
     const Val exists = writer.is_less(column, weights.columns);
-    writer.each(min(block_depth, weights.depth - task[2] * block_depth), [&](const Dim& k) {
+    writer.each(squares * vector.lanes, depth, [&](const Dim& k) {
       const auto load = [&](const std::vector<Dim>& tap) {
         std::vector<Dim> index = batch;
         index.insert(index.end(), tap.begin(), tap.end());
@@ -57,9 +97,7 @@ kernel::Step write_pack(const Context& context, fusion::BufferId output, Weights
         return splat(loaded, vector.lanes);
       };
       const auto store = [&](const Dim& tap, Val value) {
-        const Dim offset =
-            tap * packed.tap_bytes + k * packed.step_bytes + number * (packed.step_bytes / vectors);
-        builder.store(writer.address(block, offset), value);
+        builder.store(writer.address(target, tap * packed.tap_bytes + k * packed.step_bytes), value);
       };
       if (!transform.apply) {
         each_index(writer, weights.taps,

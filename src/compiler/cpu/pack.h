@@ -27,7 +27,7 @@ struct TapTransform {
   std::function<std::vector<Val>(std::vector<Val>)> apply;
 };
 
-// [batch][panel][block][tap][block_depth][panel_columns], with zeros past the last column.
+// [batch][panel][block][tap][block_depth][panel_columns], with any value past the last column.
 struct Packed {
   fusion::BufferId buffer = -1;
   Dim panels;

@@ -10,7 +10,7 @@ using fusion::Index;
 namespace {
 
 // The most steps along a window's last axis and the channels that are written out without a loop.
-constexpr int64_t kMaxUnrolledSteps = 33;
+constexpr int64_t kMaxUnrolledSteps = 48;
 
 }  // namespace
 
