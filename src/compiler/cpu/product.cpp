@@ -96,7 +96,8 @@ double cycles(const Context& context, const ProductForm& form, const Config& con
       size(product(form.right.batch)) *
       size(ceil_div(form.right.columns, int64_t{tile.vectors} * context.vector_of(form.right.dtype).lanes));
   const double per_row = 2.0 * tile.vectors + taps * (form.has_padding() ? 3 : 0.5);
-  const double arithmetic = panels * (steps * step_cycles(context.target(), tile, rows) + rows * per_row);
+  const double arithmetic =
+      panels * (steps * step_cycles(context.target(), tile, product(form.rows), size) + rows * per_row);
   return overlapped(arithmetic, streaming_cycles(context.target(), panels * steps * tile.vectors *
                                                                        context.target().vector_bytes));
 }

@@ -30,6 +30,13 @@ Dim RowTiles::first_row(const Dim& tile) const {
   return rows;
 }
 
+double RowTiles::total(const Estimate& size, const std::function<double(int)>& cost) const {
+  double sum = 0;
+  // An estimate is never below 1, but a run may be empty.
+  for (const Run& run : runs_) sum += (size(run.count + 1) - 1) * cost(run.height);
+  return sum;
+}
+
 void RowTiles::each(Writer& writer, const Share& tiles,
                     const std::function<void(const Dim&, const Dim&, int)>& body) const {
   for (const Run& run : runs_) {

@@ -18,6 +18,9 @@ class RowTiles {
   // The rows before tile number `tile`, which may be count().
   Dim first_row(const Dim& tile) const;
 
+  // The sum of `cost` over the tiles, given each one's height.
+  double total(const Estimate& size, const std::function<double(int height)>& cost) const;
+
   // Emits `body` once for each height.
   void each(Writer& writer, const Share& tiles,
             const std::function<void(const Dim& tile, const Dim& first_row, int height)>& body) const;

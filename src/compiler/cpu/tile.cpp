@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/cpu/row_tiles.h"
 #include "compiler/kernel/evaluate.h"
 
 namespace castiron::cpu {
@@ -27,15 +28,15 @@ std::vector<TileShape> tile_shapes(const CpuTarget& target, int lanes, const Dim
   return shapes;
 }
 
-double step_cycles(const CpuTarget& target, TileShape shape, double rows) {
+double step_cycles(const CpuTarget& target, TileShape shape, const Dim& rows, const Estimate& size) {
   constexpr double kLatency = 4;
-  const double tiles = std::ceil(rows / shape.rows);
-  const double height = rows / tiles;
-  const double arithmetic = height * shape.vectors * (target.has_fma ? 0.5 : 1.0);
-  const double loads = (height + shape.vectors) / 2;
-  const double from_l2 = shape.vectors * target.vector_bytes / 32.0;
-  // No unit is ever kept quite busy while another is near its limit.
-  return tiles * (std::max({arithmetic, loads, from_l2, kLatency}) + 0.1 * loads + 0.1 * from_l2);
+  return RowTiles(rows, shape.rows).total(size, [&](int height) {
+    const double arithmetic = height * shape.vectors * (target.has_fma ? 0.5 : 1.0);
+    const double loads = (height + shape.vectors) / 2.0;
+    const double from_l2 = shape.vectors * target.vector_bytes / 32.0;
+    // No unit is ever kept quite busy while another is near its limit.
+    return std::max({arithmetic, loads, from_l2, kLatency}) + 0.1 * loads + 0.1 * from_l2;
+  });
 }
 
 Prefetcher::Prefetcher(Val start, Val stride, int lines)

@@ -23,7 +23,7 @@ int tallest_tile(const CpuTarget& target, int vectors, int max_rows);
 std::vector<TileShape> tile_shapes(const CpuTarget& target, int lanes, const Dim& columns, int max_rows);
 
 // Cycles for one step along the depth, over `rows` rows cut into tiles of that shape.
-double step_cycles(const CpuTarget& target, TileShape shape, double rows);
+double step_cycles(const CpuTarget& target, TileShape shape, const Dim& rows, const Estimate& size);
 
 // Fetches memory that will be needed next into the L2 cache, a little in each pass of a tile's inner loop.
 class Prefetcher {

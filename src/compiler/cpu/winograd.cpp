@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "compiler/cpu/pack.h"
+#include "compiler/cpu/row_tiles.h"
 #include "compiler/cpu/winograd_kernels.h"
 #include "compiler/cpu/winograd_patches.h"
 
@@ -15,13 +16,15 @@ using Config = WinogradConfig;
 
 // What transforming a plain filter takes beside a tile's accumulators.
 constexpr int kFilterRegisters = 8;
+constexpr int kLowTile = 8;
 
 // The sizes that the heuristics and the cost model work from.
 struct Problem {
   Problem(const Context& context, const Group& group, const Config& config, const Estimate& size) {
     const kernel::Type vector = context.vector_of(group.anchor.dtype());
     const Patches geometry(group, config.axes, vector);
-    patches = size(geometry.count());
+    count = geometry.count();
+    patches = size(count);
     points = static_cast<double>(geometry.points());
     channels = size(group.anchor.operand(0).dim(1));
     input_vectors = std::ceil(channels / vector.lanes);
@@ -31,6 +34,7 @@ struct Problem {
     weight_bytes = stored * channels * output_vectors * context.target().vector_bytes;
   }
 
+  Dim count;
   double patches;
   double points;
   double channels;
@@ -44,7 +48,7 @@ void choose_tasks(const Context& context, const Group& group, Config& config) {
   const auto l2_bytes = static_cast<double>(context.target().l2_bytes);
   const double tile_bytes = problem.points * (problem.input_vectors + config.tile.vectors) *
                             context.target().vector_bytes * config.tile.rows;
-  const double all_tiles = std::ceil(problem.patches / config.tile.rows);
+  const double all_tiles = context.smallest()(RowTiles(problem.count, config.tile.rows).count());
   // Every task reads all the weights of its panels, so it takes enough patches to hide their way from memory.
   const double fewest = std::ceil(18.0 / config.tile.rows);
   double tiles = problem.weight_bytes < l2_bytes * 0.6
@@ -67,7 +71,7 @@ double cycles(const Context& context, const Group& group, const Config& config, 
   const double panels = problem.output_vectors / config.tile.vectors;
   const double steps = config.plain_filter
                            ? plain_cycles(config, problem.patches)
-                           : problem.points * step_cycles(context.target(), config.tile, problem.patches);
+                           : problem.points * step_cycles(context.target(), config.tile, problem.count, size);
   const double products =
       panels * (problem.channels * steps + problem.points * problem.patches * 2 * config.tile.vectors);
   const double transforms =
@@ -112,6 +116,9 @@ std::vector<Candidate> winograd_candidates(Context& context, const Group& group)
     std::vector<Config> configs;
     for (const TileShape tile : tile_shapes(context.target(), lanes, group.anchor.dim(1), 14)) {
       configs.push_back({.axes = axes, .tile = tile});
+      // A count that is free cannot be cut evenly, and a lower tile may leave less over.
+      if (tile.rows > kLowTile && !product(group.anchor.shape()).is_constant())
+        configs.push_back({.axes = axes, .tile = {kLowTile, tile.vectors}});
     }
     if (axes.size() == 2 && axes[1].points() > 1) {
       const int rows = (context.target().vector_registers - kFilterRegisters) / axes[1].points();
