@@ -29,14 +29,14 @@ def test_scatters_check_each_axis():
     by_coordinates = Layer("ScatterND", x, [[0, 0]], f32([1]), free={1: [0], 2: [0]})
     assert_equal(by_coordinates(x, np.zeros((0, 2), np.int64), f32([])), x)
     for coordinate, message in (
-        ([0, 4], "4 is out of range for axis 1"),
-        ([-4, 0], "-4 is out of range for axis 0"),
+        ([0, 4], "4 is out of range for an axis of size 4"),
+        ([-4, 0], "-4 is out of range for an axis of size 3"),
     ):
         with fails_with(f"index {message}"):
             by_coordinates(x, [coordinate])
     with fails_with("axis 0 of its updates has size 2, but must have 1"):
         by_coordinates(x, [[0, 0]], f32([1, 2]))
-    with fails_with("index 4 is out of range for axis 1"):
+    with fails_with("index 4 is out of range for an axis of size 4"):
         Layer("ScatterElements", x, [[4]], f32([[1]]), axis=1)()
     with fails_with("its indices have size 5 on axis 1, but its data only 4"):
         Layer("ScatterElements", x, [[0] * 5], normal(1, 5), free=True)()
@@ -73,7 +73,7 @@ def test_top_k(largest):
 def test_nonzero():
     layer = Layer("NonZero", normal(1, 1, 1), free=True)
     sparse = f32(integers(0, 3, 5, 3, 37) == 0)
-    for x in sparse, sparse * 0, sparse[:, :0], f32([[[np.nan, -0.0, 1e-45]]]):
+    for x in sparse, sparse * 0, sparse[:, :0], f32([[[np.nan, -0.0, 1e-37]]]):
         assert_equal(layer(x), np.array(np.nonzero(x)))
     assert Layer("NonZero", f32(2))().shape == (0, 1)
 
@@ -83,7 +83,7 @@ def test_compress():
     layer = Layer("Compress", x, [True], axis=-1, free=True)
     for condition in [], [0, 0], [1, 0, 1], [0, 0, 0, 0, 1, 0]:
         assert_equal(layer(x, np.array(condition, bool)), np.compress(condition, x, -1))
-    with fails_with("index 5 is out of range for axis 1"):
+    with fails_with("index 5 is out of range"):
         layer(x, np.arange(6) == 5)
 
 

@@ -80,6 +80,11 @@ def test_powers_of_two(mode, inside, saturate, outside):
     assert_equal(y.astype(np.float64), [*inside, *outside, np.nan, 2.0**-127])
 
 
+@pytest.mark.parametrize("name", ["float64", "bfloat16", "bool"])
+def test_the_least_power_of_two_is_not_flushed(name):
+    assert cast(u8([0]).view("float8_e8m0fnu"), name).astype(np.float64) == (name == "bool" or 2.0**-127)
+
+
 def test_narrow_integers_round_to_even_and_wrap():
     assert_equal(cast(f32([0.5, 1.5, -2.5, 2.7, 8, -9]), "int4").astype(i8), [0, 2, -2, 3, -8, 7])
     assert_equal(cast(np.array([2**62 + 3, -1]), "uint2").astype(i8), [3, 3])

@@ -102,7 +102,7 @@ def test_dft_of_a_free_length(inverse, onesided, transform):
         (1, 3, 12),
         (0, 5, 5),
         (2, 600, 513),
-        (1, 50_021, 50_021),
+        (1, 200_003, 200_003),
     ):
         x = normal(batch, given, 1, parts)
         expected = as_parts(transform(x.astype(np.float64) @ [1, 1j][:parts], length, axis=1))

@@ -121,8 +121,12 @@ Expr spectrum(Expr x, const Dim& count) {
     return Builder::Values{factors.empty() ? by_convolution(x, count)
                                            : narrow(factored(x, factors), 1, 0, count)};
   };
-  return x.with(x.builder().branch(length - kLongestDirect, when_long,
-                                   [&] { return Builder::Values{direct(x, count)}; })[0]);
+  // Memory is set aside for both branches, so the matrix must be bounded even when it is not made.
+  const auto when_short = [&] {
+    const Expr y = direct(narrow(x, 1, 0, min(length, kLongestDirect)), min(count, kLongestDirect));
+    return Builder::Values{with_shape(y, {x.dim(0), count, 2}, "spectrum")};
+  };
+  return x.with(x.builder().branch(length - kLongestDirect, when_long, when_short)[0]);
 }
 
 Expr resized(Expr x, const Dim& length) {

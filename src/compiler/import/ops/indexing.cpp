@@ -9,10 +9,8 @@ namespace {
 
 // Indices as int64 from the front. Looking them up makes one out of range an error, where a sum of offsets
 // would land in a neighbouring row.
-Expr checked_indices(Expr indices, Expr x, int axis) {
-  Shape line(axis, 1);
-  line.push_back(x.dim(axis));
-  return reshape(gather(x.with(x.builder().iota(line, axis)), indices, axis), indices.shape());
+Expr checked_indices(Expr indices, const Dim& size) {
+  return gather(positions(indices.builder(), size), indices, 0);
 }
 
 // Into the flattened `x`.
@@ -20,7 +18,7 @@ Expr element_offsets(Expr x, Expr indices, int axis) {
   graph::Builder& builder = x.builder();
   require_rank(indices, x.rank(), "indices");
   const std::span<const Dim> sizes = x.shape();
-  Expr offset = checked_indices(indices, x, axis) * product(sizes.subspan(axis + 1));
+  Expr offset = checked_indices(indices, sizes[axis]) * product(sizes.subspan(axis + 1));
   for (int other = 0; other < x.rank(); ++other) {
     if (other == axis) continue;
     builder.require(sizes[other] - indices.dim(other),
@@ -53,9 +51,9 @@ Rows rows_at(Expr x, Expr indices, int64_t batch_axes) {
   const int last = indices.rank() - 1;
   Expr row = aligned(reshape(positions(x.builder(), product(batch)), batch), 0, last);
   for (int64_t i = 0; i < length; ++i) {
-    const auto axis = static_cast<int>(batch_axes + i);
-    const Expr coordinate = checked_indices(element_at(indices, last, i), x, axis);
-    row = row * sizes[axis] + coordinate;
+    const Dim& size = sizes[batch_axes + i];
+    const Expr coordinate = checked_indices(element_at(indices, last, i), size);
+    row = row * size + coordinate;
   }
   Shape rows(sizes.begin() + batch_axes + length, sizes.end());
   rows.insert(rows.begin(), product(sizes.first(batch_axes + length)));

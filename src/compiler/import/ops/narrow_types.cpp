@@ -85,20 +85,28 @@ Expr integer_code(Expr x, DType to) {
   return whole.cast(DType::UInt8) & Dim((1 << dtype_bits(to)) - 1);
 }
 
-// As float64. An integer too long for that keeps a trace of its last bits, so that it is not rounded twice.
-Expr without_double_rounding(Expr x) {
-  if (!is_integer(x.dtype()) || dtype_bytes(x.dtype()) < 8) return x.cast(DType::Float64);
+// |x| as float64. Kernels flush a subnormal float32 to zero, so that is read from its bits. An integer too
+// long for float64 keeps a trace of its last bits, so that it is not rounded twice.
+Expr exact_magnitude(Expr x) {
+  x = widened(x);
+  if (x.dtype() == DType::Float32) {
+    const Expr bits = reinterpreted(x, kSingle.bits) & Dim(std::numeric_limits<int32_t>::max());
+    const Expr is_subnormal = less(bits, Dim(1 << kSingle.fraction_bits));
+    const Expr subnormal = bits.cast(DType::Float64) * 0x1p-149;
+    return where(is_subnormal, subnormal, abs(x).cast(DType::Float64));
+  }
+  if (!is_integer(x.dtype()) || dtype_bytes(x.dtype()) < 8) return abs(x.cast(DType::Float64));
   const Dim lost = (1 << 11) - 1;
   const Expr low = x & lost;
   const Expr traced = (x | (low + lost)) & ~x.scalar(lost);
-  return where(less(x, 0x1p53), x, traced).cast(DType::Float64);
+  return abs(where(less(x, 0x1p53), x, traced).cast(DType::Float64));
 }
 
 Expr power_code(Expr x, const Narrowing& narrowing) {
   constexpr double kLeast = 0x1p-127;
   constexpr double kLargest = 0x1p127;
   constexpr int64_t kWhole = int64_t{1} << kDouble.fraction_bits;
-  const Expr size = abs(without_double_rounding(x));
+  const Expr size = exact_magnitude(x);
   const Expr inside = minimum(maximum(size, kLeast), kLargest);
   int64_t carry = narrowing.rounding == PowerRounding::Up ? kWhole - 1 : 0;
   if (narrowing.rounding == PowerRounding::Nearest) carry = kWhole / 2;
@@ -156,7 +164,9 @@ Expr decoded(Expr x) {
 Expr convert(Expr x, DType to, const Narrowing& narrowing) {
   // Of all casts to the same type, only this one changes anything: it saturates infinities.
   if (x.dtype() == to && to != DType::Float8E5M2) return x;
-  x = decoded(x);
+  const bool may_be_flushed =
+      x.dtype() == DType::Float8E8M0FNU && (to == DType::Float64 || to == DType::Bool);
+  x = may_be_flushed ? exact_magnitude(decoded(x)) : decoded(x);
   if (!is_opaque(to)) return x.cast(to);
   if (holds_integers(to)) return reinterpreted(integer_code(x, to), to);
   const Expr code =
