@@ -80,6 +80,18 @@ TEST_P(Memory, ConstantMasksTouchOnlyTheirLanes) {
   }
 }
 
+TEST_P(Memory, OneNarrowedLaneIsStoredAtItsOwnWidth) {
+  const auto kernel = test::build_kernel([](Builder& b) {
+    const Val wide = b.load({DType::Int32, kLanes}, b.buffer(0, Access::Read));
+    b.store(b.buffer(1, Access::ReadWrite), convert(wide, DType::Int16), first_lanes(b.index(1)));
+  });
+  Column source = counting(DType::Int32, kLanes, kLanes);
+  Column target = counting(DType::Int16, 2, 2);
+  test::run_on(GetParam(), codegen::compile_kernel(*kernel, GetParam(), false), {source.bytes, target.bytes},
+               {});
+  EXPECT_EQ(target.bytes, counting(DType::Int16, 2, 2).bytes);
+}
+
 TEST_P(Memory, ScalarMasksTouchAllOrNothing) {
   for (const DType element : kWidths) {
     for (const bool indexed : {false, true}) {

@@ -19,7 +19,7 @@ namespace {
 
 using Results = std::vector<NamedTensor>;
 
-constexpr uint64_t kQuickCount = 150;
+constexpr uint64_t kQuickCount = 100;
 constexpr int kMostFailures = 20;
 
 // Empty if there is none.

@@ -6,6 +6,9 @@
 #include <llvm/Analysis/TargetTransformInfo.h>
 #include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/DiagnosticPrinter.h>
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InstIterator.h>
+#include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
@@ -88,6 +91,26 @@ void add_optimisations(llvm::legacy::PassManager& passes) {
   passes.add(llvm::createLICMPass());
 }
 
+// With AVX-512, LLVM 22 turns a truncation and a masked store of one lane into a store of the wider element,
+// which overwrites its neighbour. This comes after the optimiser, since that may find more constant masks.
+void store_single_lanes_plainly(llvm::Function& function) {
+  for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function))) {
+    auto* store = llvm::dyn_cast<llvm::IntrinsicInst>(&instruction);
+    if (store == nullptr || store->getIntrinsicID() != llvm::Intrinsic::masked_store) continue;
+    const auto* mask = llvm::dyn_cast<llvm::Constant>(store->getArgOperand(2));
+    std::vector<unsigned> lanes;
+    for (unsigned lane = 0; mask != nullptr && mask->getAggregateElement(lane) != nullptr; ++lane) {
+      if (mask->getAggregateElement(lane)->isOneValue()) lanes.push_back(lane);
+    }
+    if (lanes.size() != 1) continue;
+    llvm::IRBuilder<> ir(store);
+    llvm::Value* element = ir.CreateExtractElement(store->getArgOperand(0), lanes.front());
+    ir.CreateStore(element, ir.CreateConstGEP1_32(element->getType(), store->getArgOperand(1), lanes.front()))
+        ->copyMetadata(*store);
+    store->eraseFromParent();
+  }
+}
+
 // Everything that LLVM touches while it compiles one kernel.
 class Compilation {
  public:
@@ -107,6 +130,7 @@ class Compilation {
     add_analyses(optimiser_, *machine_);
     add_optimisations(optimiser_);
     optimiser_.run(module_);
+    store_single_lanes_plainly(entry);
     use_running_pointers(entry, target_.architecture);
     verify(entry);
 
