@@ -1,6 +1,8 @@
 """Whole networks against ONNX Runtime: small ones by default, and at full size with --full-size."""
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 from model_support import checked, photo_pixels
 
@@ -63,6 +65,16 @@ def test_a_row_of_padding_alone_keeps_the_graphs_answer():
     feeds = model.feeds()
     feeds["attention_mask"][1] = 0
     checked(model.file())(feeds)
+
+
+@pytest.mark.parametrize("free", [False, True], ids=["fixed", "free"])
+def test_a_file_that_onnx_runtime_optimised(free, tmp_path):
+    model, options = WITH_SEQUENCES[0].resized(batch=2), onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = file = str(tmp_path / "optimised.onnx")
+    onnxruntime.InferenceSession(model.file(free), options)
+    assert any(node.domain == "com.microsoft" for node in onnx.load(file).graph.node)
+    checked(file)(model.feeds())
 
 
 def test_runs_repeat_to_the_bit():
