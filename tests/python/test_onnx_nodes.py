@@ -75,6 +75,15 @@ def assert_same(actual, expected):
             np.testing.assert_array_equal(actual, expected)
 
 
+def inverse_dft(inputs):
+    spectrum = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
+    return [np.stack([spectrum.real, spectrum.imag], -1).astype(np.float32)]
+
+
+# These cases store a float32 rounding error of 2e-7, above ATOL, where the answer is exactly 0.
+RECOMPUTED = {"node/test_dft_inverse": inverse_dft, "node/test_dft_inverse_opset19": inverse_dft}
+
+
 def check(case):
     model = onnx.load(DATA / case / "model.onnx")
     prepared = onnx_backend.prepare(model)
@@ -83,8 +92,9 @@ def check(case):
     folders = sorted((DATA / case).glob("test_data_set_*"))
     assert folders, "it has no data"
     for folder in folders:
-        outputs = prepared.run(read_values(folder, "input", inputs))
-        assert_same(list(outputs), read_values(folder, "output", model.graph.output))
+        feeds = read_values(folder, "input", inputs)
+        stored = read_values(folder, "output", model.graph.output)
+        assert_same(list(prepared.run(feeds)), RECOMPUTED[case](feeds) if case in RECOMPUTED else stored)
 
 
 def outcome_of(case):
