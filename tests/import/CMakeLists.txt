@@ -1,5 +1,12 @@
 if(CASTIRON_BUILD_COMPILER)
-  castiron_test(import SOURCES files_test.cpp graphs_test.cpp onnx_writer.cpp operators_test.cpp USES import)
+  castiron_component(operator_page SOURCES operator_page.cpp USES import)
+  target_include_directories(castiron_operator_page PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+  target_compile_definitions(castiron_operator_page PUBLIC OPERATORS_PAGE="${PROJECT_SOURCE_DIR}/docs/operators.md")
+  add_executable(write_operator_page EXCLUDE_FROM_ALL write_operator_page.cpp)
+  target_link_libraries(write_operator_page PRIVATE castiron_operator_page)
+  add_custom_target(operator_table COMMAND write_operator_page)
+
+  castiron_test(import SOURCES files_test.cpp graphs_test.cpp onnx_writer.cpp operators_test.cpp
+                USES import operator_page)
   target_include_directories(import_test SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
-  target_compile_definitions(import_test PRIVATE OPERATORS_PAGE="${PROJECT_SOURCE_DIR}/docs/operators.md")
 endif()

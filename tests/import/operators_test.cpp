@@ -3,12 +3,11 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <fstream>
-#include <sstream>
+#include <algorithm>
 
 #include "common/tensors.h"
-#include "compiler/import/onnx/operator_table.h"
 #include "import/onnx_writer.h"
+#include "import/operator_page.h"
 #include "support/text.h"
 
 namespace castiron::testing {
@@ -61,6 +60,12 @@ Tensor vector(const Values& elements) { return floats({std::ssize(elements)}, el
 Tensor row(const Values& elements) { return floats({1, 1, std::ssize(elements)}, elements); }
 auto near(const Values& expected) { return Pointwise(DoubleNear(1e-5), expected); }
 
+template <typename Primitive>
+int64_t count_of(const std::string& bytes) {
+  return std::ranges::count_if(import_model(in_memory(bytes), {}).nodes,
+                               [](const auto& made) { return graph::is_any_of<Primitive>(made->op); });
+}
+
 TEST(Refusals, NothingOfANodeIsIgnored) {
   const Tensor x = row({1, 2});
   EXPECT_THAT(refusal({"Relu", {x}, int_attribute("slope", 1)}),
@@ -98,10 +103,11 @@ TEST(Refusals, ABadNodeIsExplained) {
               HasSubstr("Dropout in training mode is not supported"));
 }
 
-TEST(Refusals, AShapeMustBeKnownAtCompileTime) {
-  EXPECT_THAT(import_error(model(node("Reshape", {"x", "s"}, {"y"}) + input("x", {4}) +
-                                 input("s", {2}, DType::Int64) + output("y"))),
-              StartsWith("layer 'y': Reshape needs its shape at compile time"));
+TEST(Refusals, ARankMustBeKnownAtCompileTime) {
+  EXPECT_THAT(
+      import_error(model(node("Reshape", {"x", "s"}, {"y"}) + input("x", {4}) +
+                         input("s", {"rank"}, DType::Int64) + output("y"))),
+      StartsWith("layer 'y': Reshape needs the length of its shape at compile time, but that is rank"));
 }
 
 TEST(OldOpsets, KeepTheirMeaning) {
@@ -241,9 +247,10 @@ TEST(FreeAxes, FloatArithmeticFoldsWhereItIsExact) {
     EXPECT_EQ(size(sized_through_floats(scaled, 1.5), length), 3 * length / 2);
   }
   EXPECT_THAT(error_of([&] { size(rounded_up, (1 << 24) + 1); }), HasSubstr("cannot hold 16777217 exactly"));
-  EXPECT_THAT(import_error(sized_through_floats(scaled, 0.7)), HasSubstr("needs its shape at compile time"));
-  EXPECT_THAT(import_error(sized_through_floats(third + node("Mul", {"q", "c"}, {"z"}), 41)),
-              HasSubstr("needs its shape at compile time"));
+  EXPECT_EQ(count_of<graph::ReadSize>(rounded_up), 0);
+  // Where floats round, the size is what they give: 1 / 41 * 41 is just under 1.
+  EXPECT_EQ(size(sized_through_floats(scaled, 0.7), 9), 6);
+  EXPECT_EQ(size(sized_through_floats(third + node("Mul", {"q", "c"}, {"z"}), 41), 1), 0);
 }
 
 TEST(FreeAxes, CannotChangeARank) {
@@ -253,15 +260,59 @@ TEST(FreeAxes, CannotChangeARank) {
               HasSubstr("the free axis 0 cannot be 1"));
 }
 
-TEST(Manual, ListsEveryOperator) {
-  std::ostringstream page;
-  page << std::ifstream(OPERATORS_PAGE).rdbuf();
-  const auto operators = onnx::supported_operators();
-  EXPECT_THAT(page.str(), HasSubstr(text("{} operators", operators.size())));
-  EXPECT_THAT(page.str(), HasSubstr(text("opsets up to {}", onnx::kNewestOpset)));
-  for (const std::string_view name : operators) {
-    EXPECT_NE(page.str().find(text("`{}`", name)), std::string::npos) << name;
+TEST(RunTimeShapes, KeepWhatIsKnownAndReadEachSizeOnce) {
+  const std::string bytes =
+      model(node("Concat", {"n", "rest"}, {"shape"}, int_attribute("axis", 0)) +
+            node("ConstantOfShape", {"shape"}, {"a"}) + node("Expand", {"x", "shape"}, {"b"}) +
+            node("Add", {"a", "b"}, {"y"}) + initializer("rest", list({3})) + input("n", {1}, DType::Int64) +
+            input("x", {}) + output("y"));
+  const graph::Graph graph = import_model(in_memory(bytes), {});
+  const graph::Value y = graph.outputs[0].value;
+  EXPECT_EQ(y.dim(0).as_atom()->kind, Atom::Kind::Symbol);
+  EXPECT_EQ(y.dim(1), Dim(3));
+}
+
+// Its body appends "x" to a sequence, which is then stacked.
+std::string appending_loop(const std::string& trip_count) {
+  const std::string body = node("SequenceInsert", {"before", "x"}, {"after"}) + input("i", {}, DType::Int64) +
+                           input("go", {}, DType::Bool) + input("before", {}) + output("go") +
+                           output("after");
+  return model(
+      node("SequenceEmpty", {}, {"none"}) +
+      node("Loop", {"n", "", "none"}, {"all"}, graph_attribute("body", body)) +
+      node("ConcatFromSequence", {"all"}, {"y"}, int_attribute("axis", 0) + int_attribute("new_axis", 1)) +
+      trip_count + input("x", {2}) + output("y"));
+}
+
+TEST(Loops, AShortOneOverSequencesIsUnrolled) {
+  EXPECT_EQ(count_of<graph::While>(appending_loop(initializer("n", integers({}, {3})))), 0);
+}
+
+TEST(Loops, DoNotCarryASequenceThatTheyOnlyAppendTo) {
+  const std::string bytes = appending_loop(input("n", {}, DType::Int64));
+  ASSERT_EQ(count_of<graph::While>(bytes), 1);
+  const graph::Graph graph = import_model(in_memory(bytes), {});
+  for (const auto& made : graph.nodes) {
+    if (const auto* loop = std::get_if<graph::While>(&made->op)) {
+      EXPECT_EQ(loop->carried, 0);
+    }
   }
+}
+
+TEST(Recurrent, APlainLstmIsOneProductAndOneRecurrence) {
+  const Tensor weights = floats({1, 4, 1}, {1, 2, 3, 4});
+  const std::string bytes =
+      model(node("LSTM", {"x", "w", "w", "", "", "zeros", "zeros"}, {"y"}) + initializer("w", weights) +
+            initializer("zeros", row({0})) + input("x", {"time", "batch", 1}) + output("y"));
+  EXPECT_EQ(count_of<graph::MatMul>(bytes), 1);
+  EXPECT_EQ(count_of<graph::Recurrent>(bytes), 1);
+  EXPECT_EQ(count_of<graph::Binary>(bytes) + count_of<graph::Concat>(bytes) + count_of<graph::Select>(bytes),
+            0);
+}
+
+TEST(Manual, HasTheCurrentTable) {
+  const std::string page = read_operator_page();
+  EXPECT_EQ(page, with_current_table(page)) << "build the target operator_table to rewrite it";
 }
 
 }  // namespace

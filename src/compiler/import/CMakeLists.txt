@@ -4,6 +4,7 @@ castiron_component(
   import
   USES format graph reference
   SOURCES file_kind.cpp
+          free_batch.cpp
           import.cpp
           input_shapes.cpp
           onnx/element_types.cpp
@@ -13,6 +14,7 @@ castiron_component(
           onnx/operator_table.cpp
           onnx/operators/activations.cpp
           onnx/operators/attention.cpp
+          onnx/operators/control_flow.cpp
           onnx/operators/conversions.cpp
           onnx/operators/elementwise.cpp
           onnx/operators/indexing.cpp
@@ -21,22 +23,28 @@ castiron_component(
           onnx/operators/ngrams.cpp
           onnx/operators/norms.cpp
           onnx/operators/products.cpp
+          onnx/operators/recurrent.cpp
           onnx/operators/reductions.cpp
           onnx/operators/resize.cpp
           onnx/operators/sampling.cpp
           onnx/operators/scatters.cpp
           onnx/operators/selection.cpp
+          onnx/operators/sequences.cpp
           onnx/operators/signals.cpp
           onnx/operators/sources.cpp
           onnx/operators/views.cpp
           onnx/operators/windows.cpp
+          onnx/ports.cpp
+          onnx/scope.cpp
           onnx/summary.cpp
           onnx/tensor_data.cpp
           onnx/tensor_file.cpp
           onnx/translate.cpp
           onnx/window_attributes.cpp
           onnx/wire.cpp
+          onnx/wiring.cpp
           ops/attention.cpp
+          ops/control_flow.cpp
           ops/determinant.cpp
           ops/einsum.cpp
           ops/expr.cpp
@@ -45,14 +53,18 @@ castiron_component(
           ops/indexing.cpp
           ops/maths.cpp
           ops/narrow_types.cpp
+          ops/object.cpp
           ops/products.cpp
           ops/quantization.cpp
+          ops/recurrent.cpp
           ops/reductions.cpp
           ops/resize.cpp
           ops/run_time.cpp
           ops/run_time_views.cpp
           ops/sampling.cpp
           ops/selection.cpp
+          ops/sequence.cpp
           ops/views.cpp
-          ops/windows.cpp)
+          ops/windows.cpp
+          rows.cpp)
 target_include_directories(castiron_import SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})

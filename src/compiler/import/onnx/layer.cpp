@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "compiler/import/free_batch.h"
 #include "compiler/import/input_shapes.h"
 #include "compiler/import/onnx/element_types.h"
 #include "compiler/import/onnx/tensor_data.h"
@@ -15,30 +16,49 @@ namespace {
 
 using Kind = Attribute::Kind;
 
-constexpr std::array<std::string_view, 8> kKindNames = {
-    "of another kind", "a float", "an integer",       "a string",
-    "a tensor",        "a graph", "a list of floats", "a list of integers",
+constexpr std::array<std::string_view, 9> kKindNames = {
+    "of another kind", "a float",          "an integer",         "a string",          "a tensor",
+    "a graph",         "a list of floats", "a list of integers", "a list of strings",
 };
 
 std::string_view kind_name(Kind kind) { return kKindNames.at(static_cast<size_t>(kind)); }
 
 }  // namespace
 
-Layer::Layer(const Model& model, const Node& node, std::vector<graph::Value> inputs, graph::Builder& builder,
-             TensorLoader& tensors)
-    : model_(model),
+Layer::Layer(Scope& scope, const Node& node, Operands inputs, std::vector<BoundAttribute> attributes)
+    : scope_(scope),
+      builder_(scope.translation().builder),
       node_(node),
       inputs_(std::move(inputs)),
-      builder_(builder),
-      tensors_(tensors),
+      attributes_(std::move(attributes)),
       inputs_read_(inputs_.size()),
-      attributes_read_(node.attributes.size()) {}
+      attributes_read_(attributes_.size()) {}
 
-Expr Layer::input(size_t position) {
+ops::Object Layer::object_input(size_t position) {
   if (!has_input(position))
     throw invalid(text("{} needs input {}, which is missing", node_.op_type, position + 1));
   inputs_read_[position] = true;
-  return {builder_, inputs_[position]};
+  return *inputs_[position];
+}
+
+Expr Layer::as_tensor(const ops::Object& value, const std::string& subject) const {
+  const ops::Object content = value.unwrapped(subject);
+  if (content.tensor() == nullptr) throw invalid(text("{} must be a tensor, but is a sequence", subject));
+  return *content.tensor();
+}
+
+ops::Sequence Layer::as_sequence(const ops::Object& value, const std::string& subject) const {
+  const ops::Object content = value.unwrapped(subject);
+  if (content.sequence() == nullptr) throw invalid(text("{} must be a sequence, but is a tensor", subject));
+  return *content.sequence();
+}
+
+ops::Sequence Layer::sequence_input(size_t position) {
+  return as_sequence(object_input(position), text("its input {}", position + 1));
+}
+
+Expr Layer::input(size_t position) {
+  return as_tensor(object_input(position), text("its input {}", position + 1));
 }
 
 std::optional<Expr> Layer::optional_input(size_t position) {
@@ -151,24 +171,27 @@ std::optional<std::vector<double>> Layer::known_reals_input(size_t position, std
 }
 
 bool Layer::has(std::string_view name) const {
-  return std::ranges::find(node_.attributes, name, &Attribute::name) != node_.attributes.end();
+  return std::ranges::find(attributes_, name, &BoundAttribute::name) != attributes_.end();
 }
 
 void Layer::without_effect(std::string_view name) {
-  const auto found = std::ranges::find(node_.attributes, name, &Attribute::name);
-  if (found != node_.attributes.end()) attributes_read_[found - node_.attributes.begin()] = true;
+  const auto found = std::ranges::find(attributes_, name, &BoundAttribute::name);
+  if (found != attributes_.end()) attributes_read_[found - attributes_.begin()] = true;
+}
+
+const BoundAttribute& Layer::bound_attribute(std::string_view name, Kind kind) {
+  const auto found = std::ranges::find(attributes_, name, &BoundAttribute::name);
+  if (found == attributes_.end()) throw invalid(text("{} needs the attribute '{}'", node_.op_type, name));
+  if (found->value->kind != kind) {
+    throw invalid(text("its attribute '{}' must be {}, but is {}", name, kind_name(kind),
+                       kind_name(found->value->kind)));
+  }
+  attributes_read_[found - attributes_.begin()] = true;
+  return *found;
 }
 
 const Attribute& Layer::attribute(std::string_view name, Kind kind) {
-  const auto found = std::ranges::find(node_.attributes, name, &Attribute::name);
-  if (found == node_.attributes.end())
-    throw invalid(text("{} needs the attribute '{}'", node_.op_type, name));
-  if (found->kind != kind) {
-    throw invalid(
-        text("its attribute '{}' must be {}, but is {}", name, kind_name(kind), kind_name(found->kind)));
-  }
-  attributes_read_[found - node_.attributes.begin()] = true;
-  return *found;
+  return *bound_attribute(name, kind).value;
 }
 
 int64_t Layer::integer(std::string_view name, std::optional<int64_t> otherwise) {
@@ -198,6 +221,17 @@ Layer::Integers Layer::integers_or(std::string_view name, Integers otherwise) {
 
 std::vector<float> Layer::reals(std::string_view name) { return attribute(name, Kind::Reals).reals; }
 
+std::vector<std::string_view> Layer::strings(std::string_view name) {
+  return attribute(name, Kind::Strings).strings;
+}
+
+InnerGraph Layer::inner_graph(std::string_view name) {
+  const BoundAttribute& bound = bound_attribute(name, Kind::Graph);
+  const std::vector<Graph>& graphs = bound.value->graphs;
+  if (graphs.size() != 1) throw invalid(text("its attribute '{}' holds {} graphs", name, graphs.size()));
+  return {graphs.front(), *bound.scope};
+}
+
 Tensor Layer::reals_tensor(std::string_view name) {
   const std::vector<float> values = reals(name);
   return Tensor::from_doubles(DType::Float32, {std::ssize(values)},
@@ -207,7 +241,7 @@ Tensor Layer::reals_tensor(std::string_view name) {
 Tensor Layer::tensor(std::string_view name) {
   const std::vector<StoredTensor>& stored = attribute(name, Kind::Tensor).tensors;
   if (stored.size() != 1) throw invalid(text("its attribute '{}' holds {} tensors", name, stored.size()));
-  return tensors_.load(stored.front(), text("its attribute '{}'", name));
+  return scope_.translation().tensors.load(stored.front(), text("its attribute '{}'", name));
 }
 
 DType Layer::dtype(std::string_view name) {
@@ -230,6 +264,10 @@ std::optional<Layer::Integers> Layer::integers_or_input(std::string_view name, i
   return has_input(position) ? known_integers_input(position, name) : Integers();
 }
 
+Shape Layer::with_freed_batch(Expr x, Shape shape) const {
+  return scope_.translation().batch.reshape_target(&node_, builder_.layer(), x, std::move(shape));
+}
+
 Error Layer::invalid(const std::string& message) const {
   return builder_.error(ErrorKind::InvalidModel, message);
 }
@@ -249,8 +287,8 @@ Results Layer::define(const Operator& op) {
   };
   for (size_t i = 0; i < attributes_read_.size(); ++i) {
     if (attributes_read_[i]) continue;
-    const std::string_view name = node_.attributes[i].name;
-    const bool repeated = std::ranges::count(node_.attributes, name, &Attribute::name) > 1;
+    const std::string_view name = attributes_[i].name;
+    const bool repeated = std::ranges::count(attributes_, name, &BoundAttribute::name) > 1;
     throw refuse(text("{} attribute {}", repeated ? "a second" : "the", in_quotes(name)));
   }
   for (size_t i = 0; i < inputs_.size(); ++i) {
@@ -260,8 +298,9 @@ Results Layer::define(const Operator& op) {
   for (size_t i = results.values.size(); i < output_count(); ++i) {
     if (has_output(i)) throw refuse(text("output {} ({})", i + 1, in_quotes(node_.outputs[i])));
   }
-  for (const Expr& result : results.values) {
-    if (result.rank() > kMaxRank) throw unsupported(text("a result with {} axes", result.rank()));
+  for (const ops::Object& result : results.values) {
+    const int rank = result.tensor() != nullptr ? result.tensor()->rank() : 0;
+    if (rank > kMaxRank) throw unsupported(text("a result with {} axes", rank));
   }
   return results;
 }

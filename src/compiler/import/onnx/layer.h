@@ -11,38 +11,52 @@
 
 #include "compiler/import/onnx/model.h"
 #include "compiler/import/onnx/operator_table.h"
-#include "compiler/import/ops/expr.h"
+#include "compiler/import/onnx/scope.h"
 
 namespace castiron::onnx {
 
-class TensorLoader;
 using ops::Expr;
 
 // A node's outputs in order. Those at the end that it does not ask for may be left out.
 struct Results {
   // NOLINTBEGIN(google-explicit-constructor): a definition returns its value or its values
   Results(Expr value) : values{value} {}
-  Results(std::initializer_list<Expr> list) : values(list) {}
-  Results(std::vector<Expr> list) : values(std::move(list)) {}
+  Results(ops::Sequence value) : values{std::move(value)} {}
+  Results(ops::Object value) : values{std::move(value)} {}
+  Results(std::initializer_list<Expr> list) : values(list.begin(), list.end()) {}
+  Results(const std::vector<Expr>& list) : values(list.begin(), list.end()) {}
+  Results(ops::Objects list) : values(std::move(list)) {}
   // NOLINTEND(google-explicit-constructor)
 
-  std::vector<Expr> values;
+  ops::Objects values;
+};
+
+// A graph in an attribute, with the names that it sees.
+struct InnerGraph {
+  const Graph& graph;
+  Scope& scope;
+
+  ops::Objects run(const ops::Objects& inputs) const { return scope.run_inner(graph, inputs); }
 };
 
 class Layer {
  public:
   using Integers = std::vector<int64_t>;
 
-  // An input that the node leaves out is an empty Value.
-  Layer(const Model& model, const Node& node, std::vector<graph::Value> inputs, graph::Builder& builder,
-        TensorLoader& tensors);
+  Layer(Scope& scope, const Node& node, Operands inputs, std::vector<BoundAttribute> attributes);
 
-  int64_t opset() const { return model_.opset; }
-  std::string_view producer() const { return model_.producer; }
+  int64_t opset() const { return scope_.opset(); }
+  std::string_view producer() const { return scope_.translation().model.producer; }
   graph::Builder& builder() const { return builder_; }
   Expr constant(Tensor value) const { return {builder_, builder_.constant(std::move(value))}; }
 
+  size_t input_count() const { return inputs_.size(); }
   bool has_input(size_t position) const { return position < inputs_.size() && inputs_[position]; }
+  ops::Object object_input(size_t position);
+  // An optional may stand for what it holds, if it is not empty. Messages start with `subject`.
+  Expr as_tensor(const ops::Object& value, const std::string& subject) const;
+  ops::Sequence as_sequence(const ops::Object& value, const std::string& subject) const;
+  ops::Sequence sequence_input(size_t position);
   Expr input(size_t position);
   std::optional<Expr> optional_input(size_t position);
   // All of them, and at least one.
@@ -84,6 +98,8 @@ class Layer {
   Integers integers(std::string_view name);
   Integers integers_or(std::string_view name, Integers otherwise);
   std::vector<float> reals(std::string_view name);
+  std::vector<std::string_view> strings(std::string_view name);
+  InnerGraph inner_graph(std::string_view name);
   Tensor reals_tensor(std::string_view name);
   Tensor tensor(std::string_view name);
   DType dtype(std::string_view name);
@@ -98,6 +114,9 @@ class Layer {
   void without_effect(std::string_view name);
   void without_effect(size_t position) { optional_input(position); }
 
+  // The target of a reshape of `x`, for a batch that the user has freed; see BatchPlan.
+  Shape with_freed_batch(Expr x, Shape shape) const;
+
   Error invalid(const std::string& message) const;
   // "`what` is not supported"
   Error unsupported(const std::string& what, std::string hint = {}) const;
@@ -106,15 +125,16 @@ class Layer {
   Results define(const Operator& op);
 
  private:
+  const BoundAttribute& bound_attribute(std::string_view name, Attribute::Kind kind);
   const Attribute& attribute(std::string_view name, Attribute::Kind kind);
   size_t choose(std::string_view name, const std::vector<std::string_view>& options);
   Error needed_at_compile_time(std::string_view role) const;
 
-  const Model& model_;
-  const Node& node_;
-  std::vector<graph::Value> inputs_;
+  Scope& scope_;
   graph::Builder& builder_;
-  TensorLoader& tensors_;
+  const Node& node_;
+  Operands inputs_;
+  std::vector<BoundAttribute> attributes_;
   std::vector<bool> inputs_read_;
   std::vector<bool> attributes_read_;
 };

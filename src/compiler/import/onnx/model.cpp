@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <set>
 
+#include "compiler/import/onnx/element_types.h"
 #include "compiler/import/onnx/wire.h"
 #include "support/error.h"
 #include "support/file.h"
@@ -68,6 +70,20 @@ StoredTensor read_tensor(Fields fields) {
   return tensor;
 }
 
+StoredTensor read_sparse_tensor(Fields fields) {
+  enum : uint8_t { kValues = 1, kIndices = 2, kDims = 3 };
+  StoredTensor tensor;
+  tensor.sparse.resize(2);
+  while (fields.next()) {
+    if (fields.number() == kValues) tensor.sparse[0] = read_tensor(fields.message());
+    if (fields.number() == kIndices) tensor.sparse[1] = read_tensor(fields.message());
+    if (fields.number() == kDims) fields.append_integers(tensor.shape);
+  }
+  tensor.name = tensor.sparse[0].name;
+  tensor.element_type = tensor.sparse[0].element_type;
+  return tensor;
+}
+
 AxisSpec read_axis(Fields fields) {
   enum : uint8_t { kValue = 1, kParam = 2 };
   // Exporters write these for "unknown", so two axes that carry one need not be equal.
@@ -101,16 +117,31 @@ void read_tensor_type(Fields fields, Port& port) {
   }
 }
 
+void read_type(Fields fields, Port& port);
+
+// `flag` is the port's for this kind of container.
+void read_container(Fields fields, Port& port, bool& flag) {
+  enum : uint8_t { kElemType = 1 };
+  if (flag || port.is_sequence) {
+    port.other_type = "nested sequence or optional";
+    return;
+  }
+  flag = true;
+  while (fields.next()) {
+    if (fields.number() == kElemType) read_type(fields.message(), port);
+  }
+}
+
 void read_type(Fields fields, Port& port) {
   enum : uint8_t { kTensor = 1, kSequence = 4, kMap = 5, kOpaque = 7, kSparseTensor = 8, kOptional = 9 };
   while (fields.next()) {
     switch (fields.number()) {
       case kTensor: read_tensor_type(fields.message(), port); break;
-      case kSequence: port.container = "sequence"; break;
-      case kMap: port.container = "map"; break;
-      case kOpaque: port.container = "opaque"; break;
-      case kSparseTensor: port.container = "sparse tensor"; break;
-      case kOptional: port.container = "optional"; break;
+      case kSequence: read_container(fields.message(), port, port.is_sequence); break;
+      case kMap: port.other_type = port.is_sequence ? "sequence of maps" : "map"; break;
+      case kOpaque: port.other_type = "opaque"; break;
+      case kSparseTensor: port.other_type = "sparse tensor"; break;
+      case kOptional: read_container(fields.message(), port, port.is_optional); break;
       default: break;
     }
   }
@@ -144,15 +175,17 @@ Attribute read_attribute(Fields fields, int depth) {
     kGraph = 6,
     kReals = 7,
     kIntegers = 8,
+    kStrings = 9,
     kType = 20,
     kReference = 21,
+    kSparseTensor = 22,
   };
+  constexpr int64_t kSparseKind = 11;
   Attribute attribute;
   int64_t stated_kind = 0;
   int64_t filled_kind = 0;  // for early files, which state none
-  bool is_reference = false;
   while (fields.next()) {
-    if (fields.number() >= kReal && fields.number() <= kIntegers) filled_kind = fields.number() - 1;
+    if (fields.number() >= kReal && fields.number() <= kStrings) filled_kind = fields.number() - 1;
     switch (fields.number()) {
       case kName: attribute.name = fields.string(); break;
       case kReal: attribute.real = fields.real(); break;
@@ -166,19 +199,30 @@ Attribute read_attribute(Fields fields, int depth) {
       case kReals: append_reals(fields.fixed_width_numbers(sizeof(float)), attribute.reals); break;
       case kIntegers: fields.append_integers(attribute.integers); break;
       case kType: stated_kind = fields.integer(); break;
-      case kReference: is_reference = !fields.string().empty(); break;
+      case kStrings: attribute.strings.push_back(fields.string()); break;
+      case kReference: attribute.reference = fields.string(); break;
+      case kSparseTensor: attribute.tensors.push_back(read_sparse_tensor(fields.message())); break;
       default: break;
     }
   }
   const int64_t kind = stated_kind != 0 ? stated_kind : filled_kind;
-  if (!is_reference && kind >= 0 && kind <= static_cast<int64_t>(Attribute::Kind::Integers)) {
+  if (kind >= 0 && kind <= static_cast<int64_t>(Attribute::Kind::Strings)) {
     attribute.kind = static_cast<Attribute::Kind>(kind);
   }
+  if (kind == kSparseKind) attribute.kind = Attribute::Kind::Tensor;
   return attribute;
 }
 
 Node read_node(Fields fields, int depth) {
-  enum : uint8_t { kInput = 1, kOutput = 2, kName = 3, kOpType = 4, kAttribute = 5, kDomain = 7 };
+  enum : uint8_t {
+    kInput = 1,
+    kOutput = 2,
+    kName = 3,
+    kOpType = 4,
+    kAttribute = 5,
+    kDomain = 7,
+    kOverload = 8
+  };
   Node node;
   while (fields.next()) {
     switch (fields.number()) {
@@ -187,6 +231,7 @@ Node read_node(Fields fields, int depth) {
       case kName: node.name = fields.string(); break;
       case kOpType: node.op_type = fields.string(); break;
       case kAttribute: node.attributes.push_back(read_attribute(fields.message(), depth)); break;
+      case kOverload: node.overload = fields.string(); break;
       case kDomain: node.domain = domain_name(fields.string()); break;
       default: break;
     }
@@ -203,13 +248,13 @@ void read_graph(Fields fields, Graph& graph, int depth) {
       case kInitializer: graph.initializers.push_back(read_tensor(fields.message())); break;
       case kInput: graph.inputs.push_back(read_port(fields.message())); break;
       case kOutput: graph.outputs.push_back(read_port(fields.message())); break;
-      case kSparseInitializer: graph.has_sparse_initializers = true; break;
+      case kSparseInitializer: graph.initializers.push_back(read_sparse_tensor(fields.message())); break;
       default: break;
     }
   }
 }
 
-void read_opset(Fields fields, Model& model) {
+void read_opset(Fields fields, int64_t& opset) {
   enum : uint8_t { kDomain = 1, kVersion = 2 };
   std::string_view domain;
   int64_t version = 0;
@@ -217,7 +262,37 @@ void read_opset(Fields fields, Model& model) {
     if (fields.number() == kDomain) domain = domain_name(fields.string());
     if (fields.number() == kVersion) version = fields.integer();
   }
-  if (domain.empty()) model.opset = std::max(model.opset, version);
+  if (domain.empty()) opset = std::max(opset, version);
+}
+
+void read_function(Fields fields, Model& model) {
+  enum : uint8_t {
+    kName = 1,
+    kInput = 4,
+    kOutput = 5,
+    kNode = 7,
+    kOpsetImport = 9,
+    kDomain = 10,
+    kDefault = 11,
+    kOverload = 13
+  };
+  Function function;
+  std::array<std::string_view, 3> key;
+  auto& [domain, name, overload] = key;
+  while (fields.next()) {
+    switch (fields.number()) {
+      case kName: name = fields.string(); break;
+      case kDomain: domain = domain_name(fields.string()); break;
+      case kOverload: overload = fields.string(); break;
+      case kInput: function.body.inputs.push_back({.name = fields.string()}); break;
+      case kOutput: function.body.outputs.push_back({.name = fields.string()}); break;
+      case kNode: function.body.nodes.push_back(read_node(fields.message(), 0)); break;
+      case kOpsetImport: read_opset(fields.message(), function.opset); break;
+      case kDefault: function.defaults.push_back(read_attribute(fields.message(), 0)); break;
+      default: break;
+    }
+  }
+  model.functions.emplace(key, std::move(function));
 }
 
 Error damaged(const SourceFile& file, const std::string& fault) {
@@ -281,8 +356,26 @@ std::string Node::operator_name() const {
   return domain.empty() ? std::string(op_type) : text("{}.{}", domain, op_type);
 }
 
+const Function* Model::find_function(const Node& node) const {
+  const auto found = functions.find({node.domain, node.op_type, node.overload});
+  return found != functions.end() ? &found->second : nullptr;
+}
+
+std::string type_name(const Port& port) {
+  if (!port.other_type.empty()) return std::string(port.other_type);
+  return text("{}{}{}", port.is_optional ? "optional " : "", port.is_sequence ? "sequence of " : "",
+              element_type_name(port.element_type));
+}
+
 Model read_model(const SourceFile& file) {
-  enum : uint8_t { kIrVersion = 1, kProducerName = 2, kProducerVersion = 3, kGraph = 7, kOpsetImport = 8 };
+  enum : uint8_t {
+    kIrVersion = 1,
+    kProducerName = 2,
+    kProducerVersion = 3,
+    kGraph = 7,
+    kOpsetImport = 8,
+    kFunction = 25
+  };
   if (file.bytes.empty()) throw damaged(file, "is empty");
   Model model;
   int64_t version = 0;
@@ -298,7 +391,8 @@ Model read_model(const SourceFile& file) {
         case kProducerName: model.producer = fields.string(); break;
         case kProducerVersion: model.producer_version = fields.string(); break;
         case kGraph: read_graph(fields.message(), model.graph, 0); break;
-        case kOpsetImport: read_opset(fields.message(), model); break;
+        case kOpsetImport: read_opset(fields.message(), model.opset); break;
+        case kFunction: read_function(fields.message(), model); break;
         default: break;
       }
     }
@@ -334,6 +428,25 @@ StoredTensor read_stored_tensor(const SourceFile& file) {
 std::vector<const Node*> all_nodes(const Graph& graph) {
   std::vector<const Node*> nodes;
   collect_nodes(graph, nodes);
+  return nodes;
+}
+
+std::vector<OperatorNode> operator_nodes(const Model& model) {
+  std::vector<OperatorNode> nodes;
+  std::set<const Function*> called;
+  std::vector<std::pair<const Graph*, int64_t>> graphs = {{&model.graph, model.opset}};
+  for (size_t i = 0; i < graphs.size(); ++i) {
+    const auto [graph, opset] = graphs[i];
+    for (const Node* node : all_nodes(*graph)) {
+      const Function* function = model.find_function(*node);
+      if (function == nullptr) nodes.push_back({node, opset});
+      if (function == nullptr || !called.insert(function).second) continue;
+      graphs.emplace_back(&function->body, model.opset_of(*function));
+      for (const Attribute& fallback : function->defaults) {
+        for (const Graph& inner : fallback.graphs) graphs.emplace_back(&inner, model.opset_of(*function));
+      }
+    }
+  }
   return nodes;
 }
 

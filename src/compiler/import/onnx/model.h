@@ -1,9 +1,11 @@
 // An ONNX file as it is written, before it is given any meaning. Names and elements view the file's bytes.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -39,22 +41,25 @@ struct StoredTensor {
   std::vector<std::span<const std::byte>> pieces;
   std::vector<int64_t> integers;
   std::optional<ExternalPlace> external;
+  std::vector<StoredTensor> sparse;  // the elements that are not zero, and their indices
 };
 
 struct Graph;
 
 struct Attribute {
   // The numbers are ONNX's.
-  enum class Kind : uint8_t { Other, Real, Integer, String, Tensor, Graph, Reals, Integers };
+  enum class Kind : uint8_t { Other, Real, Integer, String, Tensor, Graph, Reals, Integers, Strings };
 
   std::string_view name;
+  std::string_view reference;  // the attribute of the function around it that gives its value
   Kind kind = Kind::Other;
   float real = 0;
   int64_t integer = 0;
   std::string_view string;
   std::vector<float> reals;
   std::vector<int64_t> integers;
-  std::vector<StoredTensor> tensors;
+  std::vector<std::string_view> strings;
+  std::vector<StoredTensor> tensors;  // a sparse one is of Kind::Tensor too
   std::vector<Graph> graphs;
 };
 
@@ -62,6 +67,7 @@ struct Node {
   std::string_view name;
   std::string_view domain;  // empty for the standard one
   std::string_view op_type;
+  std::string_view overload;  // tells functions of one name apart
   // An empty name leaves out an optional input or output.
   std::vector<std::string_view> inputs;
   std::vector<std::string_view> outputs;
@@ -76,7 +82,10 @@ struct Node {
 // An input or output of a graph.
 struct Port {
   std::string_view name;
-  std::string_view container;  // empty for a tensor; else "sequence", "map", "optional"...
+  bool is_optional = false;
+  bool is_sequence = false;
+  std::string_view other_type;  // "map", "sequence of sequences"...
+  // Of the tensor, or of each in a sequence.
   int64_t element_type = 0;
   std::optional<std::vector<AxisSpec>> shape;  // a free axis without a name has an empty one
 };
@@ -86,7 +95,12 @@ struct Graph {
   std::vector<StoredTensor> initializers;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
-  bool has_sparse_initializers = false;
+};
+
+struct Function {
+  Graph body;  // its ports have only names
+  std::vector<Attribute> defaults;
+  int64_t opset = 0;
 };
 
 struct Model {
@@ -94,7 +108,16 @@ struct Model {
   std::string_view producer_version;
   int64_t opset = 0;  // of the standard domain; 0 if the model uses only others
   Graph graph;
+  // By domain, name and overload.
+  std::map<std::array<std::string_view, 3>, Function> functions;
+
+  // Null unless the node calls one.
+  const Function* find_function(const Node& node) const;
+  int64_t opset_of(const Function& function) const { return function.opset != 0 ? function.opset : opset; }
 };
+
+// "float32", "optional sequence of int64"
+std::string type_name(const Port& port);
 
 // These throw an Error if the file is cut short, damaged or of another schema.
 Model read_model(const SourceFile& file);
@@ -102,5 +125,12 @@ StoredTensor read_stored_tensor(const SourceFile& file);
 
 // The nodes of a graph and of the graphs inside it.
 std::vector<const Node*> all_nodes(const Graph& graph);
+
+struct OperatorNode {
+  const Node* node;
+  int64_t opset;
+};
+// Those of the model's graph and, once each, of the functions that it calls, without the calls themselves.
+std::vector<OperatorNode> operator_nodes(const Model& model);
 
 }  // namespace castiron::onnx

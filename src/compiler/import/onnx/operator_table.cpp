@@ -15,13 +15,8 @@ using Table = std::map<std::string_view, std::map<int64_t, const Operator*>>;
 const Table& table() {
   static const Table rows = [] {
     Table all;
-    for (const Operators family :
-         {activation_operators(), attention_operators(), conversion_operators(), elementwise_operators(),
-          indexing_operators(), loss_operators(), microsoft_operators(), ngram_operators(), norm_operators(),
-          product_operators(), reduction_operators(), resize_operators(), sampling_operators(),
-          scatter_operators(), selection_operators(), signal_operators(), source_operators(),
-          view_operators(), window_operators()}) {
-      for (const Operator& row : family) {
+    for (const Family& family : families()) {
+      for (const Operator& row : family.rows) {
         ensure(all[row.name].emplace(row.since, &row).second, "{} has two rows for opset {}", row.name,
                row.since);
       }
@@ -31,13 +26,13 @@ const Table& table() {
   return rows;
 }
 
-std::string describe_use(const std::vector<const Node*>& nodes, int64_t opset) {
-  const Node& first = *nodes.front();
+std::string describe_use(const std::vector<OperatorNode>& nodes) {
+  const Node& first = *nodes.front().node;
   std::string line = text("{} in layer {}", printable(first.operator_name()), in_quotes(first.layer_name()));
   if (nodes.size() > 1) line += text(" and {} more", nodes.size() - 1);
   if (first.domain.empty() && table().contains(first.op_type)) {
     line += text(" (supported from opset {}, but the model has opset {})",
-                 table().at(first.op_type).begin()->first, opset);
+                 table().at(first.op_type).begin()->first, nodes.front().opset);
   }
   return line;
 }
@@ -62,23 +57,44 @@ void require_supported_operators(const Model& model) {
         text("the model has opset {}, but the newest that castiron knows is {}", model.opset, kNewestOpset),
         text("export it with opset {} or lower, or upgrade castiron", kNewestOpset));
   }
-  std::map<std::string, std::vector<const Node*>> unsupported;
-  for (const Node* node : all_nodes(model.graph)) {
-    if (find_operator(*node, model.opset) == nullptr) unsupported[node->operator_name()].push_back(node);
+  std::map<std::string, std::vector<OperatorNode>> unsupported;
+  for (const OperatorNode& use : operator_nodes(model)) {
+    if (find_operator(*use.node, use.opset) == nullptr) unsupported[use.node->operator_name()].push_back(use);
   }
   if (unsupported.empty()) return;
   std::string message = unsupported.size() == 1
                             ? "the model uses an unsupported operator:"
                             : text("the model uses {} unsupported operators:", unsupported.size());
-  for (const auto& [name, nodes] : unsupported) message += "\n  " + describe_use(nodes, model.opset);
+  for (const auto& [name, nodes] : unsupported) message += "\n  " + describe_use(nodes);
   throw Error(ErrorKind::Unsupported, message,
               "export the model without these layers; docs/operators.md lists the supported operators");
 }
 
-std::vector<std::string_view> supported_operators() {
-  std::vector<std::string_view> operators;
-  for (const auto& [name, versions] : table()) operators.push_back(name);
-  return operators;
+std::vector<Family> families() {
+  return {
+      {"Elementwise", elementwise_operators()},
+      {"Casts and quantisation", conversion_operators()},
+      {"Activations", activation_operators()},
+      {"Convolutions and pools", window_operators()},
+      {"Products", product_operators()},
+      {"Normalisation", norm_operators()},
+      {"[Attention](transformers.md)", attention_operators()},
+      {"Recurrent layers", recurrent_operators()},
+      {"Reductions", reduction_operators()},
+      {"Resampling", resize_operators()},
+      {"Sampling", sampling_operators()},
+      {"Views", view_operators()},
+      {"Indexing", indexing_operators()},
+      {"Scatters", scatter_operators()},
+      {"Selection", selection_operators()},
+      {"Signals", signal_operators()},
+      {"Text", ngram_operators()},
+      {"Losses", loss_operators()},
+      {"Constants and shapes", source_operators()},
+      {"Control flow", control_flow_operators()},
+      {"Sequences and optionals", sequence_operators()},
+      {"Fused by ONNX Runtime", microsoft_operators()},
+  };
 }
 
 }  // namespace castiron::onnx

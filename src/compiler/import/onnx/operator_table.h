@@ -25,6 +25,7 @@ using Operators = std::span<const Operator>;
 
 Operators activation_operators();
 Operators attention_operators();
+Operators control_flow_operators();
 Operators conversion_operators();
 Operators elementwise_operators();
 Operators indexing_operators();
@@ -33,11 +34,13 @@ Operators microsoft_operators();
 Operators ngram_operators();
 Operators norm_operators();
 Operators product_operators();
+Operators recurrent_operators();
 Operators reduction_operators();
 Operators resize_operators();
 Operators sampling_operators();
 Operators scatter_operators();
 Operators selection_operators();
+Operators sequence_operators();
 Operators signal_operators();
 Operators source_operators();
 Operators view_operators();
@@ -50,7 +53,10 @@ const Operator* find_operator(std::string_view name, int64_t opset);
 // Throws one Error that lists every unsupported operator of the model.
 void require_supported_operators(const Model& model);
 
-// Their names, sorted.
-std::vector<std::string_view> supported_operators();
+struct Family {
+  std::string_view title;  // in docs/operators.md
+  Operators rows;
+};
+std::vector<Family> families();
 
 }  // namespace castiron::onnx

@@ -20,8 +20,7 @@ std::vector<ModelSummary::Port> describe(const std::vector<Port>& ports,
   std::vector<DeclaredInput> shapes;
   for (const Port& port : ports) {
     if (left_out.contains(port.name)) continue;
-    described.push_back({std::string(port.name), port.container.empty() ? element_type_name(port.element_type)
-                                                                        : std::string(port.container)});
+    described.push_back({std::string(port.name), type_name(port)});
     shapes.push_back({std::string(port.name), port.shape});
   }
   shapes = with_named_axes(std::move(shapes));
@@ -55,10 +54,10 @@ ModelSummary summarize(const Model& model) {
 
   count_weights(model.graph.initializers, summary);
   std::map<std::string, ModelSummary::OperatorUse> uses;
-  for (const Node* node : all_nodes(model.graph)) {
+  for (const auto& [node, opset] : operator_nodes(model)) {
     const std::string name = node->operator_name();
     ModelSummary::OperatorUse& use = uses[name];
-    use = {name, use.count + 1, find_operator(*node, model.opset) != nullptr};
+    use = {name, use.count + 1, find_operator(*node, opset) != nullptr};
     for (const Attribute& attribute : node->attributes) {
       count_weights(attribute.tensors, summary);
       for (const Graph& inner : attribute.graphs) count_weights(inner.initializers, summary);

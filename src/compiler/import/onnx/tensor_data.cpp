@@ -52,6 +52,33 @@ Tensor unpacked(const Tensor& packed, DType dtype, const std::vector<int64_t>& s
   return tensor;
 }
 
+// `indices` are positions in row-major order, or rows of coordinates.
+Tensor from_sparse(const StoredTensor& stored, const Tensor& values, const Tensor& indices,
+                   std::string_view subject) {
+  const auto damaged = [&] {
+    return Error(ErrorKind::InvalidModel,
+                 text("{} is sparse, but its indices do not place its values in shape {}", subject,
+                      list_text(stored.shape)),
+                 "the file is damaged; download or export it again");
+  };
+  Tensor dense(values.dtype(), stored.shape);
+  const std::vector<int64_t> extents = indices.shape().size() == 1 ? std::vector{dense.size()} : stored.shape;
+  if (indices.dtype() != DType::Int64 || indices.size() != values.size() * std::ssize(extents))
+    throw damaged();
+  const int64_t width = dtype_bytes(dense.dtype());
+  for (int64_t i = 0, next = 0; i < values.size(); ++i) {
+    int64_t position = 0;
+    for (const int64_t extent : extents) {
+      const int64_t index = indices.as_integer(next++);
+      if (index < 0 || index >= extent) throw damaged();
+      position = position * extent + index;
+    }
+    std::ranges::copy(values.bytes().subspan(i * width, width),
+                      dense.mutable_bytes().begin() + position * width);
+  }
+  return dense;
+}
+
 }  // namespace
 
 int64_t element_count(const StoredTensor& stored, std::string_view subject) {
@@ -71,6 +98,8 @@ int64_t element_count(const StoredTensor& stored, std::string_view subject) {
 Tensor TensorLoader::load(const StoredTensor& stored, std::string_view subject) {
   const DType dtype = supported_dtype(stored.element_type, subject);
   const int64_t count = element_count(stored, subject);
+  if (!stored.sparse.empty())
+    return from_sparse(stored, load(stored.sparse[0], subject), load(stored.sparse[1], subject), subject);
   const int64_t per_byte = 8 / dtype_bits(dtype);
   if (per_byte <= 1) return load_as(dtype, stored.shape, stored, subject);
   return unpacked(load_as(DType::UInt8, {(count + per_byte - 1) / per_byte}, stored, subject), dtype,

@@ -92,7 +92,7 @@ Results is_inf(Layer& layer) {
 
 Results where(Layer& layer) { return ops::where(layer.input(0), layer.input(1), layer.input(2)); }
 
-Results identity(Layer& layer) { return layer.input(0); }
+Results identity(Layer& layer) { return layer.object_input(0); }
 
 // 1 if it does, else 0.
 Dim drops_at_random(Layer& layer) {

@@ -12,7 +12,7 @@ namespace {
 
 // The result of a standard operator on this layer's inputs and attributes.
 Expr as_standard(Layer& layer, std::string_view name) {
-  return find_operator(name, kNewestOpset)->define(layer).values.front();
+  return *find_operator(name, kNewestOpset)->define(layer).values.front().tensor();
 }
 
 // An input with one element for each position on the last axis of `x`.

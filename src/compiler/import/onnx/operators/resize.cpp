@@ -151,13 +151,21 @@ Results resize(Layer& layer) {
   return ops::resize(x, resized, method);
 }
 
+Expr upsample_scales(Layer& layer) {
+  if (layer.opset() >= 9) return layer.input(1);
+  if (layer.opset() >= 7) return layer.constant(layer.reals_tensor("scales"));
+  const std::vector<double> scales = {1, 1, layer.real("height_scale"), layer.real("width_scale")};
+  return layer.constant(Tensor::from_doubles(DType::Float32, {4}, scales));
+}
+
 // Upsample, and Resize in opset 10.
 Results upsample(Layer& layer) {
   const Expr x = layer.input(0);
-  const Expr scales = layer.opset() < 9 ? layer.constant(layer.reals_tensor("scales")) : layer.input(1);
+  const Expr scales = upsample_scales(layer);
   const ops::ResizeMethod method = {
       .interpolation = layer.choice<Interpolation>(
-          "mode", {{"nearest", Interpolation::Nearest}, {"linear", Interpolation::Linear}}),
+          "mode", {{"nearest", Interpolation::Nearest},
+                   {layer.opset() < 7 ? "bilinear" : "linear", Interpolation::Linear}}),
       .coordinates = Coordinates::Asymmetric,
       .rounding = Rounding::CeilWhenShrinking,
   };
@@ -168,7 +176,7 @@ Results upsample(Layer& layer) {
 constexpr Operator kOperators[] = {
     {"Resize", 10, upsample},
     {"Resize", 11, resize},
-    {"Upsample", 7, upsample},
+    {"Upsample", 1, upsample},
 };
 
 }  // namespace

@@ -23,7 +23,7 @@ Results reshape(Layer& layer) {
   for (int axis = 0; zero_copies && axis < std::ssize(shape); ++axis) {
     if (shape[axis] == Dim(0)) shape[axis] = x.dim(x.axis(axis));
   }
-  return ops::reshape_inferring(x, std::move(shape));
+  return ops::reshape_inferring(x, layer.with_freed_batch(x, std::move(shape)));
 }
 
 Results flatten(Layer& layer) {
