@@ -95,6 +95,39 @@ TEST_P(Schedules, ChainsOfViews) {
   });
 }
 
+TEST_P(Schedules, LongChainsOfReshapes) {
+  check("map", 1, [](Sample& sample) {
+    const Dim batch = sample.size(1, 3, 100);
+    Value x = sample.input({batch, 210});
+    for (int step = 0; step < 15; ++step) {
+      const int64_t rows = std::array{6, 10, 14}.at(step % 3);
+      x = sample.builder().transpose(sample.builder().reshape(x, {batch, rows, 210 / rows}), {0, 2, 1});
+    }
+    return sample.builder().matmul(x, sample.weights({14, 3}));
+  });
+}
+
+TEST_P(Schedules, ManyFreeAxes) {
+  check("map", 1, [](Sample& sample) {
+    Shape shape(10);
+    for (Dim& size : shape) size = sample.size(1, 3, 100);
+    return sample.builder().unary(graph::UnaryOp::Neg, sample.input(shape));
+  });
+}
+
+TEST_P(Schedules, ConcatOfManyParts) {
+  check("map", 2, [](Sample& sample) {
+    const int axis = static_cast<int>(sample.between(0, 1));
+    std::vector<Value> parts(sample.between(3, 13));
+    for (Value& part : parts) {
+      Shape shape = {19, 19};
+      shape[axis] = sample.size(1, 20, 15);
+      part = sample.input(shape);
+    }
+    return sample.builder().concat(parts, axis);
+  });
+}
+
 TEST_P(Schedules, Reductions) {
   check("reduce", 16, [](Sample& sample) {
     using graph::ReduceOp;

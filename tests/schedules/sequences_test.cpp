@@ -48,6 +48,19 @@ TEST_P(Schedules, Norms) {
   });
 }
 
+// A value that one row hands to all the others cannot stay in a block's scratch.
+TEST_P(Schedules, RowsThatReadAnotherRow) {
+  check("", 2, [](Sample& sample) {
+    Builder& builder = sample.builder();
+    const Value raised = builder.unary(UnaryOp::Exp, sample.input({2, 100, 64}));
+    const Value normalised =
+        builder.binary(BinaryOp::Div, raised, builder.reduce(ReduceOp::Sum, raised, {2}));
+    const Value other = sample.chance(50) ? builder.slice(raised, {0, 1, 0}, {1, 1, 1}, {2, 1, 64})
+                                          : builder.slice(raised, {0, 0, 0}, {1, 1, 1}, {1, 100, 64});
+    return builder.binary(BinaryOp::Sub, normalised, other);
+  });
+}
+
 TEST_P(Schedules, Attention) {
   check("attention", 6, [](Sample& sample) {
     Builder& builder = sample.builder();

@@ -135,14 +135,16 @@ Weights convolution_weights(const fusion::Group& group) {
 
 Packed pack(Context& context, const Weights& weights, int vectors, int64_t block_depth,
             const TapTransform& transform) {
-  Packed packed = layout_of(weights, context.vector_of(weights.dtype), vectors, block_depth, transform);
+  // A depth that is free may turn out far less than a block.
+  const Dim stored_depth = min(block_depth, max(weights.depth, 1));
+  Packed packed = layout_of(weights, context.vector_of(weights.dtype), vectors, stored_depth, transform);
   const Shape sizes = {weights.view.buffer, weights.view.offset, weights.depth, weights.columns, vectors,
                        block_depth};
   const std::string key = shape_text(sizes) + shape_text(weights.view.strides) + shape_text(weights.batch) +
                           shape_text(weights.taps) + transform.name;
   packed.buffer = context.derive(
       key, product(weights.batch) * packed.panels * packed.panel_bytes(), [&](fusion::BufferId output) {
-        return write_pack(context, output, weights, vectors, block_depth, transform);
+        return write_pack(context, output, weights, vectors, stored_depth, transform);
       });
   return packed;
 }

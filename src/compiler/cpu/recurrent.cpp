@@ -13,7 +13,7 @@ namespace {
 
 using fusion::Group;
 using fusion::Index;
-using graph::Value;
+
 using kernel::CallField;
 
 // In cycles. Every step pays for handing its tasks out, so small layers stay on one thread.

@@ -60,7 +60,9 @@ class RowProof {
 
   // A null index stands for any.
   bool is_local(Value value, const Index* index) {
-    if (!visited_.emplace(value, index != nullptr ? shape_text(*index) : "").second) return true;
+    const bool is_new =
+        index != nullptr ? visited_[value].insert(*index).second : visited_anywhere_.insert(value).second;
+    if (!is_new) return true;
     if (const auto source = group_.sources.find(value); source != group_.sources.end())
       return is_local(source->second, index);
 
@@ -84,7 +86,8 @@ class RowProof {
 
   const Group& group_;
   const std::map<BufferId, Dim>& row_sizes_;
-  std::set<std::pair<Value, std::string>> visited_;
+  std::map<Value, std::set<Index, IndexLess>> visited_;
+  std::set<Value> visited_anywhere_;
   Dim row_;
   int probes_ = 0;
 };

@@ -15,6 +15,9 @@ namespace {
 // Bounds a kernel's size, and with it the depth to which code generation recurses.
 constexpr int kMaxGroupNodes = 96;
 
+// Each reshape may nest an index's divisions one level deeper, and multiply its coefficients.
+constexpr int kMaxReshapes = 4;
+
 // How the kernels that come later would reach a value if it were not stored.
 struct Use {
   int root = -1;          // the stored value whose kernel computes it
@@ -22,18 +25,30 @@ struct Use {
   bool repeated = false;  // some element would be computed more than once
   bool in_memory = false;
   int depth = 0;
+  int reshapes = 0;
 
   void merge(const Use& other) {
     repeated |=
         other.repeated || (root >= 0 && other.root >= 0 && (root != other.root || path != other.path));
     in_memory |= other.in_memory;
     depth = std::max(depth, other.depth);
+    reshapes = std::max(reshapes, other.reshapes);
     if (other.root >= 0) {
       root = other.root;
       path = other.path;
     }
   }
 };
+
+bool is_reshape(const Node& node) { return graph::is_any_of<graph::Reshape>(node.op); }
+
+// The value whose memory an operand that is read by strides is a view of.
+Value stored_base(Value operand) {
+  for (int reshapes = 0; is_reindexing(operand.node()); operand = operand.operand(0)) {
+    if (is_reshape(operand.node()) && ++reshapes > kMaxReshapes) break;
+  }
+  return operand;
+}
 
 class Partitioner {
  public:
@@ -53,7 +68,7 @@ class Partitioner {
     if (use.in_memory || is_control(node) || graph::is_any_of<graph::Input>(node.op)) return true;
     if (graph::is_any_of<graph::Constant>(node.op)) return !graph::uniform_constant(Value(&node));
     if (use.root < 0 || node.operands.empty()) return false;
-    if (use.depth >= kMaxGroupNodes) return true;
+    if (use.depth >= kMaxGroupNodes || (use.reshapes >= kMaxReshapes && is_reshape(node))) return true;
     if (graph::is_any_of<graph::Broadcast>(node.op)) return false;
     if (opt_level_ == 0) return true;
     if (is_reindexing(node)) return false;
@@ -80,10 +95,11 @@ class Partitioner {
     if (is_anchor(node)) result_.anchor[use.root] = Value(&node);
 
     if (reads_strided_operands(node) || is_control(node)) {
-      for (const Value operand : node.operands) uses_[view_base(operand).node().id].in_memory = true;
+      for (const Value operand : node.operands) uses_[stored_base(operand).node().id].in_memory = true;
       return;
     }
     ++use.depth;
+    use.reshapes += is_reshape(node) ? 1 : 0;
     if (!graph::is_elementwise(node.op)) use.path = node.id;
     use.repeated |= graph::is_any_of<graph::Broadcast, graph::Gather>(node.op);
     for (const Value operand : node.operands) uses_[operand.node().id].merge(use);

@@ -1,6 +1,7 @@
 // The views that only move indices: Reshape, Transpose, Broadcast and Slice.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -10,6 +11,12 @@
 namespace castiron::fusion {
 
 using Index = std::vector<Dim>;
+
+struct IndexLess {
+  bool operator()(const Index& a, const Index& b) const {
+    return std::ranges::lexicographical_compare(a, b, Dim::Less{});
+  }
+};
 
 bool is_reindexing(const graph::Node& node);
 

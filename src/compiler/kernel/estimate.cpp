@@ -1,6 +1,7 @@
 #include "compiler/kernel/estimate.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "support/error.h"
 
@@ -11,15 +12,35 @@ constexpr int64_t kSmallBatch = 1;
 constexpr int64_t kLargeBatch = 8;
 constexpr int64_t kLength = 128;
 
+double value_of(const Dim& size, const std::map<std::string, int64_t>& sizes);
+
+double value_of(const Atom& atom, const std::map<std::string, int64_t>& sizes) {
+  if (atom.kind == Atom::Kind::Symbol || atom.kind == Atom::Kind::Index) {
+    const auto found = sizes.find(atom.name);
+    return static_cast<double>(found == sizes.end() ? kLength : found->second);
+  }
+  const double left = value_of(atom.left, sizes);
+  const double right = value_of(atom.right, sizes);
+  if (atom.kind == Atom::Kind::Min) return std::min(left, right);
+  if (atom.kind == Atom::Kind::Max) return std::max(left, right);
+  if (right == 0) return 0;
+  const double quotient = std::floor(left / right);
+  return atom.kind == Atom::Kind::FloorDiv ? quotient : left - quotient * right;
+}
+
+double value_of(const Dim& size, const std::map<std::string, int64_t>& sizes) {
+  auto sum = static_cast<double>(size.offset());
+  for (const Term& term : size.terms()) {
+    auto value = static_cast<double>(term.coefficient);
+    for (const auto& factor : term.factors) value *= value_of(*factor, sizes);
+    sum += value;
+  }
+  return sum;
+}
+
 }  // namespace
 
-double Estimate::operator()(const Dim& size) const {
-  const Dim known = size.substitute([&](const Atom& atom) -> std::optional<Dim> {
-    const auto found = sizes_.find(atom.name);
-    return found == sizes_.end() ? kLength : found->second;
-  });
-  return static_cast<double>(std::max<int64_t>(known.value(), 1));
-}
+double Estimate::operator()(const Dim& size) const { return std::max(value_of(size, sizes_), 1.0); }
 
 std::vector<Estimate> likely_sizes(const graph::Graph& graph,
                                    const std::vector<std::pair<std::string, int64_t>>& typical) {

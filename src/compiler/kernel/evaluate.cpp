@@ -57,10 +57,6 @@ int elementwise_cost(const fusion::Group& group) {
   return cost;
 }
 
-bool Evaluator::IndexLess::operator()(const Index& a, const Index& b) const {
-  return std::ranges::lexicographical_compare(a, b, Dim::Less{});
-}
-
 Evaluator::Evaluator(Writer& writer, const fusion::Group& group, Val tail)
     : writer_(&writer), group_(&group), tail_(tail) {}
 
@@ -163,21 +159,36 @@ Val Evaluator::concat(const graph::Concat& concat, Value value, const Index& ind
   Builder& builder = writer_->builder();
   const int lanes = lanes_of(index);
   const Var result = builder.variable(zero(builder, {register_type(value.dtype()), lanes}));
-  Dim start = 0;
-  for (const Value part : value.node().operands) {
-    const Dim& size = part.dim(concat.axis);
-    if (size == 0) continue;
-    const Dim position = index[concat.axis] - start;
-    const Val inside = writer_->is_within(position, size);
-    const bool is_uniform = inside.type().lanes == 1;
-    builder.when(is_uniform ? inside : any(inside), [&] {
-      Index inner = index;
-      inner[concat.axis] = writer_->bounded(position, size);
-      const Val element = splat(guarded(is_uniform ? Val{} : inside).at(part, inner), lanes);
-      result.set(is_uniform ? element : select(inside, element, result.get()));
-    });
-    start += size;
-  }
+  const std::vector<Value>& parts = value.node().operands;
+  std::vector<Dim> starts(1);
+  for (const Value part : parts) starts.push_back(starts.back() + part.dim(concat.axis));
+  const auto in_some_lane = [](Val condition) {
+    return condition.type().lanes == 1 ? condition : any(condition);
+  };
+
+  const std::function<void(size_t, size_t)> search = [&](size_t first, size_t end) {
+    if (end - first > 2) {
+      const size_t middle = (first + end) / 2;
+      const Val is_before = writer_->is_less(index[concat.axis], starts[middle]);
+      builder.when(in_some_lane(is_before), [&] { search(first, middle); });
+      builder.when(in_some_lane(~is_before), [&] { search(middle, end); });
+      return;
+    }
+    for (size_t part = first; part < end; ++part) {
+      const Dim& size = parts[part].dim(concat.axis);
+      if (size == 0) continue;
+      const Dim position = index[concat.axis] - starts[part];
+      const Val inside = writer_->is_within(position, size);
+      const bool is_uniform = inside.type().lanes == 1;
+      builder.when(in_some_lane(inside), [&] {
+        Index inner = index;
+        inner[concat.axis] = writer_->bounded(position, size);
+        const Val element = splat(guarded(is_uniform ? Val{} : inside).at(parts[part], inner), lanes);
+        result.set(is_uniform ? element : select(inside, element, result.get()));
+      });
+    }
+  };
+  search(0, parts.size());
   return result.get();
 }
 

@@ -35,10 +35,6 @@ class Evaluator {
   void store_result(const Index& index, Val anchor = {});
 
  private:
-  struct IndexLess {
-    bool operator()(const Index& a, const Index& b) const;
-  };
-
   // An evaluator for reads that are valid only where `condition` holds.
   Evaluator guarded(Val condition) const;
 
@@ -54,7 +50,7 @@ class Evaluator {
   const fusion::Group* group_;
   Val tail_;
   Val guard_;
-  std::map<graph::Value, std::map<Index, Val, IndexLess>> known_;
+  std::map<graph::Value, std::map<Index, Val, fusion::IndexLess>> known_;
 };
 
 // Starts to fetch the line of the result at `index`, and those of the sources that are laid out as it is.
