@@ -88,6 +88,26 @@ Results attention(Layer& layer) {
   return {output.cast(given.dtype()), attention.key, attention.value, stages.at(stage).cast(given.dtype())};
 }
 
+// The graph in an attribute as a function of one tensor, or none if the attribute is left out.
+std::function<Expr(Expr)> change_by_graph(Layer& layer, std::string_view name) {
+  if (!layer.has(name)) return {};
+  return [&layer, name](Expr x) {
+    const DType stated = layer.has("softmax_precision") ? layer.dtype("softmax_precision") : x.dtype();
+    const ops::Objects results = layer.inner_graph(name).run({x.cast(stated)});
+    if (results.size() != 1 || results[0].tensor() == nullptr || results[0].is_optional())
+      throw layer.invalid(text("its {} must give one tensor", name));
+    return results[0].tensor()->cast(x.dtype());
+  };
+}
+
+Results flex_attention(Layer& layer) {
+  ops::require_rank(layer.input(0), 4, "query");
+  ops::Attention attention = attention_of_inputs(layer);
+  attention.change_scores = change_by_graph(layer, "score_mod");
+  attention.change_shares = change_by_graph(layer, "prob_mod");
+  return ops::attend(attention).output.cast(layer.input(0).dtype());
+}
+
 // A gate has one number for each head, or for each element of a head, or one for all heads.
 Expr gate_input(Layer& layer, size_t position, std::string_view role, const Dim& heads) {
   const Expr gate = layer.input(position);
@@ -182,6 +202,7 @@ constexpr Operator kOperators[] = {
     {"LinearAttention", 27, linear_attention},
     {"RotaryEmbedding", 23, rotary_embedding},
     {"TensorScatter", 24, tensor_scatter},
+    {"ai.onnx.preview.FlexAttention", 0, flex_attention},
 };
 
 }  // namespace
