@@ -22,6 +22,21 @@ def test_branches_may_differ_in_size_but_not_in_rank():
         engine_of(text.format("Flatten(x)"))
 
 
+def test_branches_may_differ_in_rank_if_the_layers_after_them_agree():
+    """That is how PyTorch writes squeeze() of a free axis."""
+    text = """g (float[2,n] x) => (float y) {{ s = Shape<start=1>(x) c = Equal(s, one)
+        v = If(c) <then_branch = t () => (float a) {{ a = Squeeze(x, one) }},
+                   else_branch = e () => (float x) {{}}> {} }}"""
+    total = function_of(
+        text.format("k = Add(v, ramp) y = ReduceSum<keepdims=0>(k)"), one=[1], ramp=counting(2)
+    )
+    assert [total([[1], [2]]), total([[1, 1], [2, 2]])] == [4, 8]
+    pair = function_of(text.format("y = Concat<axis=0>(v, ramp)"), one=[1], ramp=counting(2))
+    assert_equal(pair([[5], [6]]), [5, 6, 0, 1])
+    with fails("layer 'y': concat needs operands of one rank"):
+        pair([[1, 1], [2, 2]])
+
+
 def test_a_branch_that_is_never_taken_may_hold_anything():
     choose = function_of(
         """g (float[2,1] x) => (float y) { s = Shape<start=1>(x) c = Equal(s, one)

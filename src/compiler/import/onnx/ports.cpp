@@ -137,13 +137,12 @@ void add_inputs(Scope& scope, const std::vector<ShapeOverride>& overrides) {
   }
 }
 
-void add_outputs(Scope& scope) {
-  graph::Builder& builder = scope.translation().builder;
+void add_outputs(graph::Builder& builder, const std::vector<Port>& ports, const ops::Objects& values) {
   std::set<std::string_view> names;
-  for (const Port& port : scope.translation().model.graph.outputs) {
-    if (!names.insert(port.name).second) continue;
-    builder.set_layer(std::string(port.name));
-    add_output(builder, port, scope.output(port));
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (!names.insert(ports[i].name).second) continue;
+    builder.set_layer(std::string(ports[i].name));
+    add_output(builder, ports[i], values[i]);
   }
 }
 

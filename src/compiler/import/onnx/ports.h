@@ -13,6 +13,6 @@ namespace castiron::onnx {
 std::vector<DeclaredInput> declared_inputs(const Graph& graph, const std::vector<ShapeOverride>& overrides);
 
 void add_inputs(Scope& scope, const std::vector<ShapeOverride>& overrides);
-void add_outputs(Scope& scope);
+void add_outputs(graph::Builder& builder, const std::vector<Port>& ports, const ops::Objects& values);
 
 }  // namespace castiron::onnx

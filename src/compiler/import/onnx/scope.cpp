@@ -1,6 +1,7 @@
 #include "compiler/import/onnx/scope.h"
 
 #include <algorithm>
+#include <memory>
 #include <utility>
 
 #include "compiler/import/onnx/layer.h"
@@ -13,6 +14,8 @@ namespace {
 constexpr int kMaxDepth = 100;
 // Functions that each call the next twice, and loops in loops, multiply the work that a small file asks for.
 constexpr int64_t kMostLayers = int64_t{1} << 21;
+// Each may double the layers after it.
+constexpr int kMostForks = 64;
 
 }  // namespace
 
@@ -73,10 +76,42 @@ ops::Object Scope::output(const Port& port) {
                           translation_.depth == 0 ? "the model" : "an inner graph", in_quotes(port.name)));
 }
 
-void Scope::define_layers() {
+ops::Objects Scope::run() {
   const std::string own_layer = translation_.builder.layer();
-  for (const Node* node : in_running_order(graph_)) define_layer(*node);
+  ops::Objects outputs = run_from(in_running_order(graph_));
   translation_.builder.set_layer(own_layer);
+  return outputs;
+}
+
+ops::Objects Scope::run_from(std::span<const Node* const> nodes) {
+  for (; !nodes.empty(); nodes = nodes.subspan(1)) {
+    try {
+      define_layer(*nodes.front());
+    } catch (const Fork& fork) {
+      return run_both_ways(fork, nodes);
+    }
+  }
+  ops::Objects outputs;
+  for (const Port& port : graph_.outputs) outputs.push_back(output(port));
+  return outputs;
+}
+
+ops::Objects Scope::run_both_ways(const Fork& fork, std::span<const Node* const> nodes) {
+  if (++translation_.forks > kMostForks) throw Error(fork);
+  const auto values = values_;
+  const auto way = [&](bool is_then) {
+    values_ = values;
+    translation_.branches_taken[fork.path] = is_then;
+    return run_from(nodes);
+  };
+  const auto close = [&](auto* taken) { taken->erase(fork.path); };
+  const std::unique_ptr<std::map<Path, bool>, decltype(close)> open(&translation_.branches_taken, close);
+  try {
+    return ops::branch(
+        translation_.builder, fork.condition, [&] { return way(true); }, [&] { return way(false); });
+  } catch (const ops::RanksDiffer&) {
+    throw Fork(fork);
+  }
 }
 
 ops::Objects Scope::run_inner(const Graph& graph, const ops::Objects& inputs) {
@@ -91,10 +126,7 @@ ops::Objects Scope::run_inner(const Graph& graph, const ops::Objects& inputs) {
         text("its inner graph takes {} inputs, but is given {}", graph.inputs.size(), count));
   }
   for (size_t i = 0; i < count; ++i) inner.bind(graph.inputs[i].name, inputs[i]);
-  inner.define_layers();
-  ops::Objects outputs;
-  for (const Port& port : graph.outputs) outputs.push_back(inner.output(port));
-  return outputs;
+  return inner.run();
 }
 
 std::vector<BoundAttribute> Scope::attributes_of(const Node& node) {
@@ -120,6 +152,8 @@ void Scope::define_layer(const Node& node) {
   graph::Builder& builder = translation_.builder;
   const std::string layer = prefix_ + std::string(node.layer_name());
   builder.set_layer(layer);
+  translation_.path.resize(translation_.depth);
+  translation_.path.push_back(&node);
   if (translation_.depth > 0 && ++translation_.layers_defined > kMostLayers) {
     throw builder.error(
         ErrorKind::Unsupported,
@@ -153,6 +187,10 @@ ops::Objects Scope::define_operator(const Node& node, Operands inputs) {
     const Operator* op = find_operator(node, opset_);
     ensure(op != nullptr, "{} has no definition", node.operator_name());
     return Layer(*this, node, std::move(inputs), attributes_of(node)).define(*op).values;
+  } catch (const ops::RanksDiffer& error) {
+    // A branch inside a loop is taken anew in each iteration, so nothing outside can fork on it.
+    if (node.op_type == "If") throw;
+    throw Error(error);
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::Internal || error.message().starts_with("layer '")) throw;
     throw translation_.builder.error(error.kind(), error.message(), error.hint());
@@ -184,14 +222,7 @@ ops::Objects Scope::call(const Function& function, const Node& node, Operands in
   inner.prefix_ = builder.layer() + "/";
   inputs.resize(body.inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) inner.bind(body.inputs[i].name, std::move(inputs[i]));
-  inner.define_layers();
-
-  ops::Objects outputs;
-  for (size_t i = 0; i < node.outputs.size(); ++i) {
-    outputs.push_back(node.outputs[i].empty() ? ops::Object::nothing(translation_.builder)
-                                              : inner.output(body.outputs[i]));
-  }
-  return outputs;
+  return inner.run();
 }
 
 }  // namespace castiron::onnx

@@ -4,12 +4,14 @@
 
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "compiler/import/onnx/model.h"
-#include "compiler/import/ops/object.h"
+#include "compiler/import/ops/control_flow.h"
 
 namespace castiron {
 class BatchPlan;
@@ -20,6 +22,19 @@ namespace castiron::onnx {
 class Scope;
 class TensorLoader;
 
+// The layers that are being defined, from the model's to the innermost.
+using Path = std::vector<const Node*>;
+
+// Thrown by an If whose branches differ in rank. A scope around it then defines the rest of its layers once
+// for each branch, which is enough if its own outputs agree.
+struct Fork : ops::RanksDiffer {
+  Fork(const RanksDiffer& cause, Path branch, Dim decider)
+      : RanksDiffer(cause), path(std::move(branch)), condition(std::move(decider)) {}
+
+  Path path;
+  Dim condition;
+};
+
 // What all the scopes of one import share.
 struct Translation {
   const Model& model;
@@ -28,6 +43,9 @@ struct Translation {
   BatchPlan& batch;
   int64_t layers_defined = 0;
   int depth = 0;  // how many scopes are open inside the model's
+  Path path;
+  std::map<Path, bool> branches_taken;  // by the Forks that are open
+  int forks = 0;
 };
 
 // An attribute of a node, after looking up a reference to one of the function around it.
@@ -54,8 +72,8 @@ class Scope {
   bool has_initializer(std::string_view name) const { return initializers_.contains(name); }
   Tensor load_initializer(std::string_view name);
   void bind(std::string_view name, std::optional<ops::Object> value);
-  void define_layers();
-  ops::Object output(const Port& port);
+  // Defines the graph's layers, and gives its outputs.
+  ops::Objects run();
 
   // The outputs of a graph that sees this scope's names.
   ops::Objects run_inner(const Graph& graph, const ops::Objects& inputs);
@@ -78,6 +96,9 @@ class Scope {
   // Null if nothing has that name.
   const std::optional<ops::Object>* find(std::string_view name);
   std::vector<BoundAttribute> attributes_of(const Node& node);
+  ops::Object output(const Port& port);
+  ops::Objects run_from(std::span<const Node* const> nodes);
+  ops::Objects run_both_ways(const Fork& fork, std::span<const Node* const> nodes);
   void define_layer(const Node& node);
   ops::Objects define_operator(const Node& node, Operands inputs);
   ops::Objects call(const Function& function, const Node& node, Operands inputs);

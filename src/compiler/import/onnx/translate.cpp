@@ -18,8 +18,7 @@ graph::Graph translate(const Model& model, const SourceFile& file, const std::ve
     Translation translation = {model, builder, tensors, batch};
     Scope scope(translation);
     add_inputs(scope, overrides);
-    scope.define_layers();
-    add_outputs(scope);
+    add_outputs(builder, model.graph.outputs, scope.run());
     return builder.finish();
   };
   return import_freeing_batch(declared_inputs(model.graph, shapes), shapes, import);

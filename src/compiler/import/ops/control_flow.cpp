@@ -69,13 +69,20 @@ struct Form {
     return kind == Kind::List ? Form{Kind::Packed, is_optional, dtype, {}, pattern} : *this;
   }
 
-  // One that fits the Objects of both. Tensors that disagree are left for the builder to explain.
+  // One that fits the Objects of both. The builder explains element types that disagree.
   Form joined(const Form& other, const graph::Builder& builder) const {
     Form both = kind == Kind::Nothing ? other : *this;
     both.is_optional = is_optional || other.is_optional;
     if (kind == Kind::Nothing || other.kind == Kind::Nothing) return both;
     if ((kind == Kind::Tensor) != (other.kind == Kind::Tensor))
       throw builder.error(ErrorKind::Unsupported, "a value cannot be both a tensor and a sequence");
+    if (kind == Kind::Tensor && ranks != other.ranks) {
+      throw RanksDiffer(
+          builder.error(ErrorKind::Unsupported,
+                        text("it gives tensors of {} and of {} axes, but a rank cannot depend on the run",
+                             ranks[0], other.ranks[0]),
+                        "give the model's inputs fixed shapes, or export it so that both have one rank"));
+    }
     both.pattern = pattern.joined(other.pattern);
     return kind == other.kind && ranks == other.ranks ? both : both.without_list();
   }

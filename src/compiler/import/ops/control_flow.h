@@ -9,7 +9,12 @@
 
 namespace castiron::ops {
 
-// See Builder::branch. Each callback may be called more than once.
+class RanksDiffer : public Error {
+ public:
+  explicit RanksDiffer(const Error& error) : Error(error) {}
+};
+
+// See Builder::branch. Each callback may be called more than once. Throws RanksDiffer for tensors that do.
 Objects branch(graph::Builder& builder, const Dim& condition, const std::function<Objects()>& then,
                const std::function<Objects()>& otherwise);
 

@@ -36,9 +36,21 @@ Results branch(Layer& layer) {
   const InnerGraph otherwise = layer.inner_graph("else_branch");
   require_outputs(layer, then, layer.output_count(), "then_branch");
   require_outputs(layer, otherwise, layer.output_count(), "else_branch");
-  return ops::branch(
-      layer.builder(), ops::read_size(condition(layer, layer.object_input(0))), [&] { return then.run({}); },
-      [&] { return otherwise.run({}); });
+  const Expr flag = condition(layer, layer.object_input(0));
+  const Translation& translation = then.scope.translation();
+  const Path path = translation.path;
+  if (const auto taken = translation.branches_taken.find(path); taken != translation.branches_taken.end())
+    return (taken->second ? then : otherwise).run({});
+
+  const Dim is_true = ops::read_size(flag);
+  if (const std::optional<bool> known = layer.builder().decide(is_true))
+    return (*known ? then : otherwise).run({});
+  try {
+    return ops::branch(
+        layer.builder(), is_true, [&] { return then.run({}); }, [&] { return otherwise.run({}); });
+  } catch (const ops::RanksDiffer& cause) {
+    throw Fork(cause, path, is_true);
+  }
 }
 
 // Some exporters declare the iteration and the condition as vectors of one element.
