@@ -121,6 +121,11 @@ def test_non_max_suppression(centred):
         layer(boxes[:, 1:], scores)
 
 
+def test_selections_from_a_fixed_size_of_zero():
+    assert Layer("NonMaxSuppression", normal(0, 6, 4), normal(0, 1, 6), [3])().shape == (0, 3)
+    assert Layer("Unique", normal(3, 0), axis=0)().shape == (1, 0)
+
+
 @pytest.mark.parametrize("time_axis", [0, 1])
 def test_reverse_sequence(time_axis):
     x = np.moveaxis(normal(5, 4, 3), 0, time_axis).copy()

@@ -26,6 +26,7 @@ Expr lexicographic_order(Expr rows) {
   const Dim& count = rows.dim(0);
   if (rows.dim(1) == Dim(1)) return sorted_positions(reshape(rows, {count}), count, false);
   Builder& builder = rows.builder();
+  if (rows.dim(1) == Dim(0)) return positions(builder, count);
   const auto by_column = [&](const Dim& step, const Builder::Values& carried) {
     const Expr order = rows.with(carried[0]);
     const Expr keys = gather(element_at(rows, 1, rows.dim(1) - 1 - step), order, 0);
@@ -157,7 +158,7 @@ Expr suppress_non_maxima(Expr boxes, Expr scores, const Suppression& suppression
   boxes = with_shape(boxes, {scores.dim(0), scores.dim(2), 4}, "boxes");
   const Dim classes = scores.dim(1);
   const Expr lists = flatten(scores, 2);
-  if (lists.dim(1) == Dim(0)) return filled(positions(builder, 0), 0, {0, 3});
+  if (product(lists.shape()) == Dim(0)) return filled(positions(builder, 0), 0, {0, 3});
 
   const auto one_class = [&](const Dim& list, const Builder::Values& /*carried*/) {
     const Dim batch = floor_div(list, classes);
