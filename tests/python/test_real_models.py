@@ -11,7 +11,9 @@ import pytest
 from exports import exported
 from model_support import checked, greedy_tokens, photo_pixels
 
+import castiron
 from bench import pretrained
+from bench.engines import TOLERANCE, open_onnxruntime, relative_error
 
 pytestmark = pytest.mark.full_size
 
@@ -130,7 +132,16 @@ def test_image_network_matches(name, other_size):
 @pytest.mark.exported
 @pytest.mark.parametrize("name", ["ssdlite", "faster_rcnn"])
 def test_detector_keeps_the_same_boxes(name):
-    run = checked(exported(name))
+    """On a photo: ONNX Runtime resizes with float32 coordinates, whose rounding shows on noise."""
+    engine, oracle = castiron.compile(exported(name), target="native"), open_onnxruntime(exported(name), 1)
     for size in ((240, 320), (333, 250)):
-        image = np.random.default_rng(size).random((3, *size), np.float32)
-        assert len(run({"image": image})["boxes"]) > 10
+        feeds = {"image": photo_pixels(downloaded(pretrained.photo), size)[0]}
+        actual, expected = list(engine.run(feeds).values()), oracle(feeds)
+        assert len(actual[0]) == len(expected[0]) > 10
+        assert relative_error(actual[1:2], expected[1:2]) <= TOLERANCE
+
+        # Scores that tie within rounding may come in either order, so each box is paired with the nearest.
+        ours, theirs = (np.column_stack(outputs) for outputs in (actual, expected))
+        order = np.abs(theirs[:, None] - ours).sum(2).argmin(1)
+        assert sorted(order) == list(range(len(ours)))
+        assert relative_error([output[order] for output in actual], expected) <= TOLERANCE
