@@ -49,7 +49,8 @@ inline nb::object checked(PyObject* object) {
 
 // A model's names need not be UTF-8.
 inline nb::object to_str(std::string_view text) {
-  return checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape"));
+  const char* start = text.data();
+  return checked(PyUnicode_DecodeUTF8(start, std::ssize(text), "surrogateescape"));
 }
 
 inline std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }

@@ -15,6 +15,18 @@ using enum format::Space;
 
 constexpr std::string_view kArenaPurpose = "the model's intermediate results";
 
+// Fresh pages cost as much as a small model's whole run, so its next, longer input should find them ready.
+constexpr uint64_t kSpareArenaBytes = uint64_t{4} << 20;
+
+bool has_free_axis(const format::Engine& engine) {
+  for (const format::TensorSpec* input : *engine.inputs()) {
+    for (const format::Axis* axis : *input->shape()) {
+      if (axis->size() < 0) return true;
+    }
+  }
+  return false;
+}
+
 // Where every empty buffer points, whatever its offset.
 alignas(format::kBufferAlignment) std::array<std::byte, format::kBufferAlignment> nowhere;
 
@@ -34,8 +46,9 @@ void Spaces::set_up() {
   if (loaded_.program.registers() == 0) return;
   const std::optional<int64_t> stated = registers_.peek(loaded_.program.arena_bytes());
   arena_bytes_ = stated ? std::max<int64_t>(*stated, 0) : kOverflowedBytes;
+  if (arena_bytes_ <= arena_.size() || arena_bytes_ == kOverflowedBytes) return;
   // If this fails, the arena grows as far as the buffers that are reached need.
-  if (arena_bytes_ > arena_.size()) arena_.try_grow(arena_bytes_);
+  arena_.try_grow(arena_bytes_ + (has_free_axis(loaded_.reader.metadata()) ? kSpareArenaBytes : 0));
 }
 
 bool Spaces::varies(const format::BufferT& buffer) const {

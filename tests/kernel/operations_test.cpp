@@ -93,8 +93,10 @@ void add_integer_cases(DType element, std::vector<Case>& cases) {
 
 template <typename Real>
 void add_float_cases(bool fused, std::vector<Case>& cases) {
-  const auto add = [&](const char* name, std::function<Val(Val, Val)> emit,
-                       std::function<Real(Real, Real)> expect) { cases.push_back({name, emit, expect}); };
+  const auto add = [&](const char* name, const std::function<Val(Val, Val)>& emit,
+                       const std::function<Real(Real, Real)>& expect) {
+    cases.push_back({name, emit, expect});
+  };
   const auto add_unary = [&](const char* name, Val (*emit)(Val), Real (*expect)(Real)) {
     add(name, [=](Val a, Val) { return emit(a); }, [=](Real a, Real) { return expect(a); });
   };

@@ -97,7 +97,8 @@ TEST(Tiles, MultiplyMatrices) {
       // Small integers, so that every sum is exact.
       const auto filled = [](int64_t size, int period) {
         std::vector<float> values;
-        for (int i = 0; i < size; ++i) values.push_back(static_cast<float>(i * i % period - period / 2));
+        const int middle = period / 2;
+        for (int i = 0; i < size; ++i) values.push_back(static_cast<float>(i * i % period - middle));
         return values;
       };
       std::vector<float> a = filled((kRows - 1) * stride + tile.depth, 11);

@@ -153,7 +153,7 @@ std::string Handmade::file() const {
     weight.data = add(values);
   }
   std::vector<Trampoline> code;
-  for (const format::KernelFunction kernel : kernels_) code.push_back({.target = kernel});
+  for (const auto kernel : kernels_) code.push_back({.target = kernel});
   for (const auto& variant : engine.variants) {
     variant->code = add(code);
     for (size_t i = 0; i < code.size(); ++i) {

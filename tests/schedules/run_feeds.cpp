@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <cstring>
 #include <iostream>
 
 #include "castiron/runtime.hpp"
@@ -23,7 +22,9 @@ const void* beside_guard_page(const std::string& bytes, bool at_end) {
       static_cast<char*>(mmap(nullptr, room + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) +
       page;
   mprotect(start, room, PROT_READ | PROT_WRITE);
-  return std::memcpy(at_end ? start + room - bytes.size() : start, bytes.data(), bytes.size());
+  if (at_end) start += room - bytes.size();
+  bytes.copy(start, bytes.size());
+  return start;
 }
 
 int run_all(const char* path) {

@@ -12,7 +12,7 @@ inline Dim more_specific(const Dim& a, const Dim& b) { return !a.is_constant() &
 struct BuilderState {
   Requirements& needs() const { return current->requirements; }
 
-  Value add(Op op, Values operands, const TensorType& stated = {});
+  Value add(Op op, Values operands, const TensorType& stated = {DType::Float32});
   // For the primitives that take their shape from the caller.
   Value add_shaped(Op op, Values operands, Shape shape);
   Value constant(Tensor value) { return add(Constant{std::move(value)}, {}); }

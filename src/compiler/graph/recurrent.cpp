@@ -45,7 +45,7 @@ Value Builder::recurrent(Value initial, const std::vector<RecurrentPhase>& phase
   const size_t first_sequence = operands.size();
   operands.insert(operands.end(), sequences.begin(), sequences.end());
   match_sizes(state, operands, first_sequence);
-  const TensorType type = infer_type(op, operands, {}, state.needs());
+  const TensorType type = infer_type(op, operands, {DType::Float32}, state.needs());
   const Shape step = {type.shape[2], type.shape[3]};
 
   for (size_t phase = 0; phase < phases.size(); ++phase) {

@@ -70,7 +70,7 @@ class Linker {
   template <typename T>
   T read(uint64_t offset) const {
     T value;
-    std::memcpy(&value, slice(offset, sizeof(T)).data(), sizeof(T));
+    slice(offset, sizeof(T)).copy(reinterpret_cast<char*>(&value), sizeof(T));
     return value;
   }
 

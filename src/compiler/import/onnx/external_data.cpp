@@ -16,8 +16,9 @@ uint64_t byte_count(std::string_view digits, uint64_t if_empty, std::string_view
                     std::string_view subject) {
   if (digits.empty()) return if_empty;
   uint64_t count = 0;
-  const char* last = digits.data() + digits.size();
-  const auto [end, failure] = std::from_chars(digits.data(), last, count);
+  const char* first = digits.data();
+  const char* last = first + digits.size();
+  const auto [end, failure] = std::from_chars(first, last, count);
   if (failure != std::errc() || end != last) {
     throw Error(ErrorKind::InvalidModel,
                 text("{} has the {} {} in its weights file, which is not a count of bytes", subject, role,

@@ -146,7 +146,7 @@ OutputAndState attend_linearly(const LinearAttention& attention) {
 
 Expr rotate_pairs(Expr x, Expr cosines, Expr sines, bool interleaved) {
   const int last = x.rank() - 1;
-  const Dim pairs = cosines.dim(-1);
+  const Dim& pairs = cosines.dim(-1);
   x.builder().require(x.dim(last) - 2 * pairs, "it rotates {} elements of a head that has {}",
                       {2 * pairs, x.dim(last)});
   const Expr first = narrow(x, last, 0, pairs, interleaved ? 2 : 1);

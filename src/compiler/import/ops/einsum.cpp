@@ -109,7 +109,7 @@ Factor without_repeats(Factor factor) {
     const auto first = static_cast<int>(axes_of(factor, {factor.labels[second]}).front());
     if (first == second) continue;
     const Expr x = factor.value;
-    const Dim size = x.dim(first);
+    const Dim& size = x.dim(first);
     x.builder().require_equal(size, x.dim(second), "it takes the diagonal of axes of sizes {} and {}",
                               {size, x.dim(second)});
     Axes order = axis_range(0, x.rank());

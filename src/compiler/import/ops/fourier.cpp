@@ -64,8 +64,8 @@ Expr direct(Expr x, const Dim& count) {
 Expr factored(Expr x, std::span<const Dim> factors) {
   const Dim& outer = factors.front();
   if (factors.size() == 1) return direct(x, outer);
-  const Dim rows = x.dim(0);
-  const Dim parts = x.dim(2);
+  const Dim& rows = x.dim(0);
+  const Dim& parts = x.dim(2);
   const Dim inner = product(factors.subspan(1));
   const Expr strided = transpose(reshape(x, {rows, outer, inner, parts}), {0, 2, 1, 3});
   const Expr first =
@@ -138,7 +138,7 @@ Expr resized(Expr x, const Dim& length) {
 Expr fourier_transform(Expr signal, int axis, const Fourier& transform) {
   Builder& builder = signal.builder();
   const auto& [length, inverse, one_sided] = transform;
-  const Dim parts = signal.dim(-1);
+  const Dim& parts = signal.dim(-1);
   if (parts != Dim(1) && parts != Dim(2)) {
     throw signal.invalid(
         text("the last axis of its signal must have size 1 (real) or 2 (complex), but the shape is {}",

@@ -95,7 +95,7 @@ Expr scatter_coordinates(Expr x, Expr indices, Expr updates, Combining combining
   return reshape(scatter_rows(rows.table, rows.positions, updates, combining), x.shape());
 }
 
-void require_below(Expr values, const Dim& end, std::string_view message, std::optional<Dim> shown) {
+void require_below(Expr values, const Dim& end, std::string_view message, const std::optional<Dim>& shown) {
   graph::Builder& builder = values.builder();
   if (!is_signed_integer(values.dtype())) {
     throw values.invalid(text("its indices must be signed integers, not {}", dtype_name(values.dtype())));

@@ -25,7 +25,8 @@ Expr scatter_coordinates(Expr x, Expr indices, Expr updates, Combining combining
 
 // For integers that never count from the end: requires them to lie from 0 to `end` - 1. The two "{}" of the
 // message are one that does not, and `shown` or else `end`.
-void require_below(Expr values, const Dim& end, std::string_view message, std::optional<Dim> shown = {});
+void require_below(Expr values, const Dim& end, std::string_view message,
+                   const std::optional<Dim>& shown = {});
 
 // Calls `define` with the position of an axis of `x`, or, if only a run can tell which, branches over all.
 Expr along_axis(Expr x, const Dim& axis, const std::function<Expr(int)>& define);

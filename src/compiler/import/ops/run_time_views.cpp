@@ -31,7 +31,7 @@ Expr padding_source(PadMode mode, Expr position, Expr size) {
 }
 
 Expr pad_axis(Expr x, int axis, PadMode mode, Expr before, Expr after, std::optional<Expr> fill) {
-  const Dim input = x.dim(axis);
+  const Dim& input = x.dim(axis);
   const std::vector<Expr> amounts = {before, after, before.scalar(input)};
   const std::string message = text("it cannot pad axis {} by {{}} and {{}}, since its size is {{}}", axis);
   before = bounded(before);

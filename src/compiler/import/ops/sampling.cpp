@@ -179,8 +179,8 @@ Expr deformable_conv(Expr image, Expr weights, const graph::Window& window, int6
                      const Deformation& deformation) {
   Builder& builder = image.builder();
   const int rank = static_cast<int>(window.size());
-  const Dim batch = image.dim(0);
-  const Dim features = weights.dim(0);
+  const Dim& batch = image.dim(0);
+  const Dim& features = weights.dim(0);
   const Dim channels = weights.dim(1) * groups;
   const int64_t fields = deformation.groups;
   builder.require_equal(image.dim(1), channels, "its input has {} channels, but its weights take {}",

@@ -125,7 +125,7 @@ Ranked top_k(Expr x, int axis, const Dim& k, bool largest) {
 }
 
 Distinct distinct_slices(Expr x, int axis, bool ascending) {
-  const Dim count = x.dim(axis);
+  const Dim& count = x.dim(axis);
   const Expr rows = flatten(move_axis(x, axis, 0), 1);
   const Expr order = lexicographic_order(rows);
   const Expr all = positions(x.builder(), count);
@@ -140,7 +140,7 @@ Distinct distinct_slices(Expr x, int axis, bool ascending) {
   const Expr is_start = differs | equal(all, 0.0);
 
   const Expr starts = true_positions(is_start);
-  const Dim kinds = starts.dim(0);
+  const Dim& kinds = starts.dim(0);
   const Expr ends =
       narrow(pad(starts, graph::PadMode::Constant, {0}, {1}, starts.scalar(count)), 0, 1, kinds);
   const Distinct distinct = {gather(order, starts, 0), placed(running_count(is_start) - 1.0, order),
@@ -156,7 +156,7 @@ Expr suppress_non_maxima(Expr boxes, Expr scores, const Suppression& suppression
   Builder& builder = boxes.builder();
   require_rank(scores, 3, "scores");
   boxes = with_shape(boxes, {scores.dim(0), scores.dim(2), 4}, "boxes");
-  const Dim classes = scores.dim(1);
+  const Dim& classes = scores.dim(1);
   const Expr lists = flatten(scores, 2);
   if (product(lists.shape()) == Dim(0)) return filled(positions(builder, 0), 0, {0, 3});
 

@@ -103,7 +103,7 @@ Dim drops_at_random(Layer& layer) {
   layer.without_effect("seed");
   const std::optional<Expr> ratio = layer.optional_scalar_input(1, "ratio");
   if (!layer.has_input(2)) return 0;
-  const Dim is_training = layer.builder().read_size(layer.scalar_input(2, "training_mode"));
+  Dim is_training = layer.builder().read_size(layer.scalar_input(2, "training_mode"));
   if (!ratio || is_training == Dim(0)) return is_training;
   return min(is_training, layer.builder().read_size(ops::convert(*ratio, DType::Bool)));
 }

@@ -14,7 +14,7 @@ Expr scores(Layer& layer) {
 }
 
 Expr likelihood_loss(Layer& layer, Expr log_probabilities) {
-  const Dim classes = log_probabilities.dim(1);
+  const Dim& classes = log_probabilities.dim(1);
   Shape shape = log_probabilities.shape();
   shape.erase(shape.begin() + 1);
   Expr targets = ops::with_shape(layer.input(1), shape, "targets");

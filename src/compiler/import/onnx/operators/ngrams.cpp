@@ -72,8 +72,8 @@ Expr count_grams(Layer& layer, Expr rows, const Integers& pool, const std::vecto
     throw layer.invalid(text("it cannot count n-grams of {} to {} tokens with up to {} skipped", shortest,
                              longest, most_skipped));
   }
-  const Dim batch = rows.dim(0);
-  const Dim width = rows.dim(1);
+  const Dim& batch = rows.dim(0);
+  const Dim& width = rows.dim(1);
   const SortedList vocabulary(pool);
   const int64_t unknown = vocabulary.size();
   const Expr tokens = ops::pad(vocabulary.find(layer, rows), graph::PadMode::Constant, {0, 0}, {0, 1},
