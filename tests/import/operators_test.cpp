@@ -29,7 +29,6 @@ struct Case {
   std::vector<Tensor> operands;
   std::string attributes;
   int64_t opset = 19;
-  std::string producer = "test";
 
   std::string bytes(const std::vector<AxisSpec>& shape) const {
     Names names = {"x"};
@@ -37,7 +36,7 @@ struct Case {
     for (size_t i = 1; i < operands.size(); ++i) {
       graph += initializer(names.emplace_back(text("w{}", i)), operands[i]);
     }
-    return model(graph + node(op, names, {"y"}, attributes), opset, producer);
+    return model(graph + node(op, names, {"y"}, attributes), opset);
   }
   std::vector<AxisSpec> fixed_shape() const {
     return {operands[0].shape().begin(), operands[0].shape().end()};
@@ -172,13 +171,11 @@ TEST(Resize, AScaleIsTheFractionThatItsAuthorMeant) {
               ElementsAre(0, 1, 2, 4, 5, 7, 8));
 }
 
-TEST(Resize, PyTorchAlignsTheCornersOfTheRoundedResult) {
-  Case node = {"Resize",
-               {vector({0, 3, 6, 9, 12}), vector({}), vector({0.5})},
-               string_attribute("mode", "linear") +
-                   string_attribute("coordinate_transformation_mode", "align_corners")};
-  EXPECT_THAT(values(node), near({0, 8}));
-  node.producer = "pytorch";
+TEST(Resize, AlignsTheCornersOfTheRoundedResult) {
+  const Case node = {"Resize",
+                     {vector({0, 3, 6, 9, 12}), vector({}), vector({0.5})},
+                     string_attribute("mode", "linear") +
+                         string_attribute("coordinate_transformation_mode", "align_corners")};
   EXPECT_THAT(values(node), near({0, 12}));
 }
 

@@ -10,15 +10,17 @@ import os
 import re
 import signal
 import sys
+import tempfile
 import threading
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
-import conftest  # noqa: F401  (it finds the build for the script)
+import conftest  # it also finds the build for the script
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import numpy_helper
 
@@ -27,30 +29,70 @@ from castiron import onnx_backend
 
 DATA = Path(onnx.__file__).parent / "backend" / "test" / "data"
 SUITES = ("node", "pytorch-converted", "pytorch-operator", "simple")
-CASES = [
-    f"{suite}/{model.parent.name}" for suite in SUITES for model in sorted(DATA.glob(f"{suite}/*/model.onnx"))
-]
+# Newer versions of onnx generate their node cases instead of shipping them. They are written here once.
+SHIPS_NODE_CASES = (DATA / "node").is_dir()
+GENERATED = conftest.ROOT / "build" / f"onnx-{onnx.__version__}-cases"
+
+FORMATS = {
+    "tensor_type": (onnx.TensorProto, numpy_helper.to_array, numpy_helper.from_array),
+    "sequence_type": (onnx.SequenceProto, numpy_helper.to_list, numpy_helper.from_list),
+    "optional_type": (onnx.OptionalProto, numpy_helper.to_optional, numpy_helper.from_optional),
+}
+
+
+def write_values(folder, role, ports, values):
+    for i, (port, value) in enumerate(zip(ports, values, strict=True)):
+        message, _, to_message = FORMATS[port.type.WhichOneof("value")]
+        stored = value if isinstance(value, message) else to_message(value)
+        (folder / f"{role}_{i}.pb").write_bytes(stored.SerializeToString())
+
+
+def generate_node_cases(destination):
+    from onnx.backend.test.loader import load_model_tests
+
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = Path(tempfile.mkdtemp(dir=destination.parent))
+    with np.errstate(all="ignore"):
+        cases = load_model_tests(kind="node")
+    for case in cases:
+        for i, (inputs, outputs) in enumerate(case.data_sets):
+            folder = unfinished / case.name / f"test_data_set_{i}"
+            folder.mkdir(parents=True)
+            write_values(folder, "input", case.model.graph.input, inputs)
+            write_values(folder, "output", case.model.graph.output, outputs)
+        onnx.save(case.model, unfinished / case.name / "model.onnx")
+    unfinished.rename(destination)
+
+
+def folder_of(suite):
+    if suite != "node" or SHIPS_NODE_CASES:
+        return DATA / suite
+    if not (GENERATED / suite).is_dir():
+        generate_node_cases(GENERATED / suite)
+    return GENERATED / suite
+
+
+CASES = {
+    f"{suite}/{model.parent.name}": model.parent
+    for suite in SUITES
+    for model in sorted(folder_of(suite).glob("*/model.onnx"))
+}
 
 PINS = Path(__file__).with_name("onnx_refused.txt")
 PINS_HEADER = "# The cases of onnx {} that castiron refuses, and why. test_onnx_nodes.py writes this file.\n"
 MATCHES, REFUSED, FAILED = "matches", "refused", "FAILED"
 
-# ONNX's own tolerance, and for bfloat16 two units in the last place. Integers and narrower floats are exact.
-RTOL = {"float64": 1e-3, "float32": 1e-3, "float16": 1e-3, "bfloat16": 2**-6}
+# The tolerance of onnx's own runner, which is wider for bfloat16 in the versions that generate their cases.
+# Integers and narrower floats are exact.
+RTOL = {"float64": 1e-3, "float32": 1e-3, "float16": 1e-3, "bfloat16": 1e-3 if SHIPS_NODE_CASES else 2**-6}
 ATOL = 1e-7
 SECONDS_FOR_A_CASE = 600
-
-READERS = {
-    "tensor_type": (onnx.TensorProto, numpy_helper.to_array),
-    "sequence_type": (onnx.SequenceProto, numpy_helper.to_list),
-    "optional_type": (onnx.OptionalProto, numpy_helper.to_optional),
-}
 
 
 def read_values(folder, role, ports):
     values = []
     for i, port in enumerate(ports):
-        message, convert = READERS[port.type.WhichOneof("value")]
+        message, convert, _ = FORMATS[port.type.WhichOneof("value")]
         values.append(convert(message.FromString((folder / f"{role}_{i}.pb").read_bytes())))
     return values
 
@@ -75,26 +117,43 @@ def assert_same(actual, expected):
             np.testing.assert_array_equal(actual, expected)
 
 
-def inverse_dft(inputs):
+def inverse_dft(_model, inputs):
     spectrum = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
     return [np.stack([spectrum.real, spectrum.imag], -1).astype(np.float32)]
 
 
-# These cases store a float32 rounding error of 2e-7, above ATOL, where the answer is exactly 0.
-RECOMPUTED = {"node/test_dft_inverse": inverse_dft, "node/test_dft_inverse_opset19": inverse_dft}
+def by_onnx_runtime(model, inputs):
+    feeds = {port.name: value for port, value in zip(model.graph.input, inputs, strict=True)}
+    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+
+
+RECOMPUTED = {
+    # These store a float32 rounding error of 2e-7, above ATOL, where the answer is exactly 0.
+    "node/test_dft_inverse": inverse_dft,
+    "node/test_dft_inverse_opset19": inverse_dft,
+}
+if SHIPS_NODE_CASES:
+    # The cases that are generated have these three corrected, to what ONNX Runtime computes.
+    RECOMPUTED |= {
+        "node/test_maxunpool_export_with_output_shape": by_onnx_runtime,
+        "node/test_resize_downsample_scales_cubic_align_corners": by_onnx_runtime,
+        "node/test_resize_downsample_scales_linear_align_corners": by_onnx_runtime,
+    }
 
 
 def check(case):
-    model = onnx.load(DATA / case / "model.onnx")
+    model = onnx.load(CASES[case] / "model.onnx")
     prepared = onnx_backend.prepare(model)
     initialized = {tensor.name for tensor in model.graph.initializer}
     inputs = [port for port in model.graph.input if port.name not in initialized]
-    folders = sorted((DATA / case).glob("test_data_set_*"))
+    folders = sorted(CASES[case].glob("test_data_set_*"))
     assert folders, "it has no data"
     for folder in folders:
         feeds = read_values(folder, "input", inputs)
         stored = read_values(folder, "output", model.graph.output)
-        assert_same(list(prepared.run(feeds)), RECOMPUTED[case](feeds) if case in RECOMPUTED else stored)
+        assert_same(
+            list(prepared.run(feeds)), RECOMPUTED[case](model, feeds) if case in RECOMPUTED else stored
+        )
 
 
 def outcome_of(case):

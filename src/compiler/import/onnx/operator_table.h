@@ -13,7 +13,7 @@ namespace castiron::onnx {
 class Layer;
 struct Results;
 
-inline constexpr int64_t kNewestOpset = 27;
+inline constexpr int64_t kNewestOpset = 29;
 
 // A row holds from its opset until a later row of the same name takes over.
 struct Operator {

@@ -122,6 +122,8 @@ OutputAndState attend_linearly(const LinearAttention& attention) {
   const Shape state_shape = {in.key.dim(0), in.key.dim(1), in.key.dim(3), in.value.dim(3)};
   const Expr initial = attention.state ? with_shape(*attention.state, state_shape, "state").cast(dtype)
                                        : broadcast(in.query.scalar(0.0), state_shape);
+  if (length == Dim(0))
+    return {filled(initial, 0, {in.query.dim(0), in.query.dim(1), 0, in.value.dim(3)}), initial};
 
   const auto step = [&](const Dim& time, const graph::Builder::Values& carried) {
     const auto row = [&](Expr x, Expr like) {

@@ -51,9 +51,25 @@ Results hard_sigmoid(Layer& layer) {
   });
 }
 
-Results gelu(Layer& layer) {
-  return on_floats(
-      layer, layer.choice<Expr (*)(Expr)>("approximate", {{"none", ops::gelu}, {"tanh", ops::gelu_tanh}}));
+auto chosen_gelu(Layer& layer) {
+  return layer.choice<Expr (*)(Expr)>("approximate", {{"none", ops::gelu}, {"tanh", ops::gelu_tanh}});
+}
+
+Results gelu(Layer& layer) { return on_floats(layer, chosen_gelu(layer)); }
+
+// An activation of the first input, times the second. It is rounded once.
+template <typename Function>
+Expr gated(Layer& layer, Function activation) {
+  return on_floats(layer, [&](Expr gate) {
+    const Expr value = ops::widened_float(ops::with_shape(layer.input(1), gate.shape(), "second input"));
+    return activation(gate) * value;
+  });
+}
+
+Results geglu(Layer& layer) { return gated(layer, chosen_gelu(layer)); }
+
+Results swiglu(Layer& layer) {
+  return gated(layer, [&](Expr x) { return ops::swish(x, layer.real("alpha", 1)); });
 }
 
 Results shrink(Layer& layer) {
@@ -85,6 +101,7 @@ constexpr Operator kOperators[] = {
     {"Clip", 1, clip_by_attributes},
     {"Clip", 11, clip},
     {"Elu", 1, with_alpha<ops::elu>},
+    {"GeGLU", 29, geglu},
     {"Gelu", 20, gelu},
     {"HardSigmoid", 1, hard_sigmoid},
     {"HardSwish", 14, of_floats<ops::hard_swish>},
@@ -100,6 +117,7 @@ constexpr Operator kOperators[] = {
     {"Softmax", 1, along_axis<ops::softmax>},
     {"Softplus", 1, of_floats<ops::softplus>},
     {"Softsign", 1, of_floats<ops::softsign>},
+    {"SwiGLU", 28, swiglu},
     {"Swish", 24, with_alpha<ops::swish>},
     {"Tanh", 1, of_input<ops::tanh>},
     {"ThresholdedRelu", 10, with_alpha<ops::thresholded_relu>},

@@ -115,6 +115,27 @@ Expr gate_input(Layer& layer, size_t position, std::string_view role, const Dim&
   return ops::split_heads(gate, gate.dim(2) == Dim(1) ? Dim(1) : heads, role);
 }
 
+// The state after each step, with the steps on axis 1. `last` gives a state's type and shape.
+Expr every_state(const ops::LinearAttention& attention, Expr last) {
+  const Dim length = attention.query.dim(2);
+  if (length == Dim(0)) return ops::filled(last, 0, {last.dim(0), 0, last.dim(1), last.dim(2), last.dim(3)});
+  const auto step = [&](const Dim& time, const graph::Builder::Values& carried) {
+    const auto now = [&](Expr x) {
+      return ops::narrow(ops::broadcast(x, {x.dim(0), x.dim(1), length, x.dim(3)}), 2, time, 1);
+    };
+    ops::LinearAttention one = {now(attention.query), now(attention.key), now(attention.value),
+                                last.with(carried[0])};
+    if (attention.log_decay) one.log_decay = now(*attention.log_decay);
+    if (attention.rate) one.rate = now(*attention.rate);
+    const Expr state = ops::attend_linearly(one).state;
+    return graph::Builder::Iteration{{state}, {ops::unsqueeze(state, {0})}};
+  };
+  const Expr first = attention.state
+                         ? ops::with_shape(*attention.state, last.shape(), "state").cast(last.dtype())
+                         : ops::filled(last, 0, last.shape());
+  return ops::move_axis(last.with(last.builder().loop(length, false, {first}, step)[1]), 0, 1);
+}
+
 Results linear_attention(Layer& layer) {
   struct Rule {
     bool decays;
@@ -125,19 +146,38 @@ Results linear_attention(Layer& layer) {
                                                        {"delta", {false, true}},
                                                        {"linear", {false, false}}});
   layer.without_effect("chunk_size");
-  const int64_t heads = layer.integer("kv_num_heads");
+  const int64_t query_heads = layer.integer("q_num_heads");
+  const int64_t key_heads = layer.integer("kv_num_heads");
+  Expr query = ops::split_heads(layer.input(0), query_heads, "query");
+  Expr key = ops::split_heads(layer.input(1), key_heads, "key");
+  const int64_t value_heads = layer.opset() >= 29 ? layer.integer("v_num_heads", 0) : 0;
+  if (value_heads != 0) {
+    if (value_heads < 0 || query_heads != key_heads || value_heads % key_heads != 0) {
+      throw layer.invalid(text("{} value heads cannot share {} query heads and {} key heads", value_heads,
+                               query_heads, key_heads));
+    }
+    const Shape copies = {1, value_heads / key_heads, 1, 1};
+    query = ops::repeat_elements(query, copies);
+    key = ops::repeat_elements(key, copies);
+  }
+  const int64_t heads = value_heads != 0 ? value_heads : key_heads;
   const double scale = layer.real("scale", 0);
   const std::optional<Expr> past = layer.optional_input(3);
-  const auto [output, state] = ops::attend_linearly(
-      {.query = ops::split_heads(layer.input(0), layer.integer("q_num_heads"), "query"),
-       .key = ops::split_heads(layer.input(1), heads, "key"),
-       .value = ops::split_heads(layer.input(2), heads, "value"),
-       .state = past,
-       .log_decay = rule.decays ? std::optional(gate_input(layer, 4, "decay", heads)) : std::nullopt,
-       .rate = rule.corrects ? std::optional(gate_input(layer, 5, "beta", heads)) : std::nullopt,
-       .scale = scale == 0 ? std::nullopt : std::optional(scale)});
-  const DType dtype = layer.input(0).dtype();
-  return {ops::merge_heads(output).cast(dtype), state.cast(past ? past->dtype() : dtype)};
+  const ops::LinearAttention attention = {
+      .query = query,
+      .key = key,
+      .value = ops::split_heads(layer.input(2), heads, "value"),
+      .state = past,
+      .log_decay = rule.decays ? std::optional(gate_input(layer, 4, "decay", heads)) : std::nullopt,
+      .rate = rule.corrects ? std::optional(gate_input(layer, 5, "beta", heads)) : std::nullopt,
+      .scale = scale == 0 ? std::nullopt : std::optional(scale)};
+  const auto [output, state] = ops::attend_linearly(attention);
+  const DType dtype = query.dtype();
+  const DType state_dtype = past ? past->dtype() : dtype;
+  std::vector<Expr> results = {ops::merge_heads(output).cast(dtype), state.cast(state_dtype)};
+  if (layer.opset() >= 29 && layer.has_output(2))
+    results.push_back(every_state(attention, state).cast(state_dtype));
+  return results;
 }
 
 Results rotary_embedding(Layer& layer) {
@@ -184,16 +224,21 @@ Results causal_conv_with_state(Layer& layer) {
                             "give the weights a fixed shape that is not empty");
   }
   const int64_t taps = sizes->back();
-  const Shape state = {x.dim(0), x.dim(1), taps - 1};
+  const int64_t dilation = layer.opset() >= 29 ? layer.integer("dilation", 1) : 1;
+  if (dilation < 1) throw layer.invalid(text("its dilation must be positive, but is {}", dilation));
+  const Dim reach = Dim(taps - 1) * dilation;
+  const Shape state = {x.dim(0), x.dim(1), reach};
   const Expr past = layer.has_input(3) ? ops::with_shape(layer.input(3), state, "past state")
                                        : ops::broadcast(x.scalar(0.0), state);
-  const Expr history = ops::concat({past, x}, 2);
-  Expr y =
-      ops::conv(ops::widened_float(history), ops::widened_float(weights), {{.size = taps}}, sizes->front());
+  // A convolution needs one whole window, even where there is no input.
+  const bool is_empty = x.dim(2) == Dim(0);
+  const Expr history = is_empty ? ops::pad_end_with_zeros(past, 2, 1) : ops::concat({past, x}, 2);
+  Expr y = ops::conv(ops::widened_float(history), ops::widened_float(weights),
+                     {{.size = taps, .dilation = dilation}}, sizes->front());
   if (layer.has_input(2)) y = y + ops::per_channel(ops::widened(layer.input(2)), y, "bias");
   if (layer.choice<bool>("activation", {{"none", false}, {"silu", true}, {"swish", true}}))
     y = ops::swish(y, 1);
-  return {y.cast(x.dtype()), ops::narrow(history, 2, x.dim(2), taps - 1)};
+  return {is_empty ? x : y.cast(x.dtype()), ops::narrow(history, 2, x.dim(2), reach)};
 }
 
 constexpr Operator kOperators[] = {

@@ -72,7 +72,12 @@ Results pow(Layer& layer) {
 
 Results mod(Layer& layer) {
   const auto [a, b] = operands(layer);
-  return layer.flag("fmod") ? a % b : ops::floor_mod(a, b);
+  if (layer.flag("fmod")) return a % b;
+  const Expr rest = ops::floor_mod(a, b);
+  if (!is_float(rest.dtype())) return rest;
+  // A zero has the divisor's sign too.
+  const Expr size = ops::abs(rest);
+  return ops::where(ops::less(b, 0.0), -size, size);
 }
 
 Results bit_shift(Layer& layer) {
@@ -143,6 +148,7 @@ constexpr Operator kOperators[] = {
     {"Equal", 1, binary<BinaryOp::Equal>},
     {"Erf", 9, unary<UnaryOp::Erf>},
     {"Exp", 1, unary<UnaryOp::Exp>},
+    {"Expm1", 29, unary<UnaryOp::Expm1>},
     {"Floor", 1, unary<UnaryOp::Floor>},
     {"Greater", 1, swapped<BinaryOp::Less>},
     {"GreaterOrEqual", 12, swapped<BinaryOp::LessEqual>},
@@ -152,6 +158,7 @@ constexpr Operator kOperators[] = {
     {"Less", 1, binary<BinaryOp::Less>},
     {"LessOrEqual", 12, binary<BinaryOp::LessEqual>},
     {"Log", 1, unary<UnaryOp::Log>},
+    {"Log1p", 29, unary<UnaryOp::Log1p>},
     {"Max", 1, variadic<BinaryOp::Max>},
     {"Mean", 1, mean},
     {"Min", 1, variadic<BinaryOp::Min>},

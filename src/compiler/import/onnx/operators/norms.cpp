@@ -131,8 +131,10 @@ Results lp_norm(Layer& layer) {
 Results mean_variance_norm(Layer& layer) {
   return on_floats(layer, [&](Expr x) {
     constexpr double kEpsilon = 1e-9;
-    const auto [mean, variance] = ops::moments(x, layer.integers_or("axes", {0, 2, 3}));
-    const Expr deviation = ops::sqrt(variance) + kEpsilon;
+    const double epsilon = layer.opset() >= 29 && layer.has("epsilon") ? layer.real("epsilon") : kEpsilon;
+    const ops::Axes axes = layer.integers_or("axes", {0, 2, 3});
+    const auto [mean, variance] = ops::moments(x, axes.empty() ? ops::axis_range(0, x.rank()) : axes);
+    const Expr deviation = ops::sqrt(variance) + epsilon;
     return (x - mean) / deviation;
   });
 }

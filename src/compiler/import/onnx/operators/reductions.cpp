@@ -1,7 +1,11 @@
 // Reductions over axes.
 #include "compiler/import/ops/reductions.h"
+
+#include <limits>
+
 #include "compiler/import/onnx/layer.h"
 #include "compiler/import/ops/indexing.h"
+#include "compiler/import/ops/maths.h"
 #include "compiler/import/ops/run_time_views.h"
 
 namespace castiron::onnx {
@@ -71,11 +75,32 @@ Results cumulative(Layer& layer) {
                          [&](int axis) { return ops::cumulative(kOp, x, axis, exclusive, reverse); });
 }
 
+// One shift for a whole row would lose the prefixes that lie far below its peak, so each step has its own.
+Results log_cumulative_sum_exp(Layer& layer) {
+  return on_floats(layer, [&](Expr x) {
+    const int axis = x.axis(layer.integer("axis", 0));
+    if (x.dim(axis) == Dim(0)) return x;
+    const Expr terms = ops::move_axis(x, axis, 0).cast(DType::Float64);
+    const auto step = [&](const Dim& position, const graph::Builder::Values& carried) {
+      const Expr term = ops::element_at(terms, 0, position);
+      const Expr high = ops::maximum(term, x.with(carried[0]));
+      const Expr low = ops::minimum(term, x.with(carried[0]));
+      const Expr finite = high + ops::log1p(ops::exp(low - high));
+      const Expr total = ops::where(ops::is_infinite(high), high, finite);
+      return graph::Builder::Iteration{{total}, {ops::unsqueeze(total, {0})}};
+    };
+    const Expr nothing = ops::filled(terms, -std::numeric_limits<double>::infinity(),
+                                     Shape(terms.shape().begin() + 1, terms.shape().end()));
+    return ops::move_axis(x.with(layer.builder().loop(terms.dim(0), false, {nothing}, step)[1]), 0, axis);
+  });
+}
+
 constexpr Operator kOperators[] = {
     {"ArgMax", 1, position_of<ReduceOp::Max>},
     {"ArgMin", 1, position_of<ReduceOp::Min>},
     {"CumProd", 26, cumulative<ReduceOp::Product>},
     {"CumSum", 11, cumulative<ReduceOp::Sum>},
+    {"LogCumSumExp", 29, log_cumulative_sum_exp},
     {"ReduceL1", 1, reduction<l1>},
     {"ReduceL2", 1, reduction<l2>},
     {"ReduceLogSum", 1, reduction<log_sum>},

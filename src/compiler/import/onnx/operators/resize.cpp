@@ -143,9 +143,8 @@ Results resize(Layer& layer) {
       throw layer.unsupported("tf_crop_and_resize by scales", "give the result's sizes instead");
     set_regions(layer, resized);
   }
-  // The standard aligns the corners of a result whose length is not rounded. PyTorch writes the same node
-  // for a layer that aligns those of the rounded one.
-  if (method.coordinates == Coordinates::AlignCorners && layer.producer() == "pytorch") {
+  // The corners that are aligned are those of the result, whose length is rounded.
+  if (method.coordinates == Coordinates::AlignCorners) {
     for (ResizeAxis& axis : resized) axis.scale = {axis.size, x.dim(axis.axis)};
   }
   return ops::resize(x, resized, method);

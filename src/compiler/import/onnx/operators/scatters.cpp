@@ -1,6 +1,7 @@
 // Operators that put elements at given positions.
 #include "compiler/import/onnx/window_attributes.h"
 #include "compiler/import/ops/indexing.h"
+#include "compiler/import/ops/maths.h"
 #include "compiler/import/ops/views.h"
 
 namespace castiron::onnx {
@@ -16,14 +17,68 @@ ops::Combining reduction(Layer& layer) {
                                                     {"min", ReduceOp::Min}});
 }
 
+// The mean of each element and the updates that reach it. `gather` reads the places that `scatter` writes.
+template <typename Scatter, typename Gather>
+Expr scatter_mean(Layer& layer, Expr x, Expr updates, Scatter scatter, Gather gather) {
+  const DType dtype = x.dtype();
+  if (dtype == DType::Bool || updates.dtype() != dtype) {
+    throw layer.invalid(text("a mean takes numbers of one type, not {} and {}", dtype_name(dtype),
+                             dtype_name(updates.dtype())));
+  }
+  const DType wide_integer = dtype == DType::UInt64 ? DType::UInt64 : DType::Int64;
+  x = x.cast(is_float(dtype) ? DType::Float64 : wide_integer);
+  updates = updates.cast(x.dtype());
+  const auto sum = [&](Expr own, Expr added) { return scatter(own, added, ReduceOp::Sum); };
+  const Expr count = sum(ops::filled(x, 1, x.shape()), ops::filled(x, 1, updates.shape()));
+  if (is_float(dtype)) return (sum(x, updates) / count).cast(dtype);
+
+  // Quotients and remainders are summed apart, so that nothing overflows. The result is rounded down.
+  const Expr update_count = gather(count);
+  const Expr own_whole = x / count;
+  const Expr whole = sum(own_whole, updates / update_count);
+  const Expr own_rest = x % count;
+  const Expr rest = sum(own_rest, updates % update_count);
+  return (whole + (rest - ops::floor_mod(rest, count)) / count).cast(dtype);
+}
+
+template <typename Scatter, typename Gather>
+Expr scatter_reducing(Layer& layer, Expr x, Scatter scatter, Gather gather) {
+  const Expr updates = layer.input(2);
+  if (layer.opset() >= 29 && layer.string("reduction", "none") == "mean")
+    return scatter_mean(layer, x, updates, scatter, gather);
+  return scatter(x, updates, reduction(layer));
+}
+
 Results scatter_elements(Layer& layer) {
   const Expr x = layer.input(0);
-  return ops::scatter_elements(x, layer.input(1), layer.input(2), x.axis(layer.integer("axis", 0)),
-                               reduction(layer));
+  const Expr indices = layer.input(1);
+  const int axis = x.axis(layer.integer("axis", 0));
+  return scatter_reducing(
+      layer, x,
+      [&](Expr data, Expr updates, ops::Combining combining) {
+        return ops::scatter_elements(data, indices, updates, axis, combining);
+      },
+      [&](Expr data) { return ops::gather_elements(data, indices, axis); });
 }
 
 Results scatter_nd(Layer& layer) {
-  return ops::scatter_coordinates(layer.input(0), layer.input(1), layer.input(2), reduction(layer));
+  Expr x = layer.input(0);
+  Expr indices = layer.input(1);
+  // No coordinates mean the whole tensor, which is position 0 of a new axis.
+  const bool is_whole = indices.rank() > 0 && indices.dim(-1) == Dim(0);
+  if (is_whole) {
+    Shape shape = indices.shape();
+    shape.back() = 1;
+    indices = ops::filled(indices, 0, shape);
+    x = ops::unsqueeze(x, {0});
+  }
+  const Expr y = scatter_reducing(
+      layer, x,
+      [&](Expr data, Expr updates, ops::Combining combining) {
+        return ops::scatter_coordinates(data, indices, updates, combining);
+      },
+      [&](Expr data) { return ops::gather_coordinates(data, indices, 0); });
+  return is_whole ? ops::squeeze(y, {0}) : y;
 }
 
 Results reverse_sequence(Layer& layer) {
@@ -62,24 +117,12 @@ Results max_unpool(Layer& layer) {
     throw layer.invalid(text("its output_shape {} does not fit an input of shape {}", shape_text(shape),
                              shape_text(x.shape())));
   }
-  // A MaxPool's indices count in its input, whose shape is the one asked for here, and so do PyTorch's. The
-  // standard's own test hands in indices that count in the part that the windows cover.
-  const bool is_handed_in = layer.input(1).as<graph::Input>() != nullptr && layer.producer() != "pytorch";
-  const Shape& counted = is_handed_in ? covered : shape;
-  Shape margins;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    layer.builder().require(counted[axis], "it asks for a size of {}", {counted[axis]});
-    margins.push_back(shape[axis] - counted[axis]);
-    layer.builder().require(margins.back(),
-                            "its output_shape has size {} on axis {}, but its windows cover {}",
-                            {shape[axis], static_cast<int64_t>(axis), counted[axis]});
-  }
+  for (const Dim& size : shape) layer.builder().require(size, "it asks for a size of {}", {size});
 
+  // A MaxPool's indices count in its input, whose shape is the one asked for here.
   const Expr indices = ops::with_shape(layer.input(1), x.shape(), "indices");
-  ops::require_below(indices, product(counted), "index {} is out of range for a result of {} elements");
-  const Expr zeros = ops::filled(x, 0, {product(counted)});
-  const Expr y = ops::reshape(ops::scatter_rows(zeros, indices, x), counted);
-  return ops::reshape(ops::pad(y, graph::PadMode::Constant, Shape(shape.size(), 0), margins), shape);
+  ops::require_below(indices, product(shape), "index {} is out of range for a result of {} elements");
+  return ops::reshape(ops::scatter_rows(ops::filled(x, 0, {product(shape)}), indices, x), shape);
 }
 
 Results col2im(Layer& layer) {

@@ -74,7 +74,11 @@ Expr cosine_window(Layer& layer, double level, double first, double second = 0) 
 }
 
 Results hann_window(Layer& layer) { return cosine_window(layer, 0.5, 0.5); }
-Results hamming_window(Layer& layer) { return cosine_window(layer, 25.0 / 46, 21.0 / 46); }
+Results hamming_window(Layer& layer) {
+  if (layer.opset() < 29) return cosine_window(layer, 25.0 / 46, 21.0 / 46);
+  const float level = layer.real("alpha", 0.54F);
+  return cosine_window(layer, level, layer.real("beta", 0.46F));
+}
 Results blackman_window(Layer& layer) { return cosine_window(layer, 0.42, 0.5, 0.08); }
 
 Results mel_weight_matrix(Layer& layer) {

@@ -187,14 +187,23 @@ Results center_crop_pad(Layer& layer) {
   return ops::pad(x, PadMode::Constant, std::move(before), std::move(after));
 }
 
-Results depth_to_space(Layer& layer) {
-  const auto order = layer.choice<ops::BlockOrder>(
+ops::BlockOrder block_order(Layer& layer) {
+  return layer.choice<ops::BlockOrder>(
       "mode", {{"DCR", ops::BlockOrder::BlockThenChannel}, {"CRD", ops::BlockOrder::ChannelThenBlock}});
+}
+
+Results depth_to_space(Layer& layer) {
+  const ops::BlockOrder order = block_order(layer);
   return ops::depth_to_space(layer.input(0), layer.integer("blocksize"), order);
 }
 
 Results space_to_depth(Layer& layer) {
-  return ops::space_to_depth(layer.input(0), layer.integer("blocksize"));
+  const Expr x = layer.input(0);
+  const int64_t block = layer.integer("blocksize");
+  const Expr y = ops::space_to_depth(x, block);
+  if (layer.opset() < 28 || block_order(layer) == ops::BlockOrder::BlockThenChannel) return y;
+  const Expr apart = ops::reshape(y, {y.dim(0), Dim(block) * block, x.dim(1), y.dim(2), y.dim(3)});
+  return ops::reshape(ops::move_axis(apart, 1, 2), y.shape());
 }
 
 constexpr Operator kOperators[] = {
