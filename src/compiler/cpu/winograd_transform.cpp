@@ -54,7 +54,8 @@ double evaluate(const std::vector<double>& polynomial, double x) {
 
 WinogradAxis::WinogradAxis(int64_t taps, int points) : taps_(static_cast<int>(taps)), points_(points) {
   if (points == 4) pairs_ = {1};
-  if (points == 6) pairs_ = {1, 2};
+  // Nearly reciprocal points round less than 1 and 2 do, and float32 holds the powers of these exactly.
+  if (points == 6) pairs_ = {0.625, 1.5};
 }
 
 std::vector<double> WinogradAxis::vanishing(size_t skipped) const {
