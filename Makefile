@@ -83,7 +83,7 @@ bench: export PYTHONPATH := $(CURDIR)/build/release/python
 bench: build
 	$(call install,,models peers)
 	$(PYTHON) -m bench.speed
-	$(PYTHON) -m bench.free_axes --models resnet50 --batches 1 3 10
+	$(PYTHON) -m bench.free_axes --models resnet18 resnet50 --batches 1 3 10
 	$(PYTHON) -m bench.free_axes
 	$(PYTHON) -m bench.new_lengths
 	$(PYTHON) -m bench.footprint --build build/release
