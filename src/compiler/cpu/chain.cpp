@@ -12,8 +12,7 @@ namespace {
 
 using fusion::Chain;
 using fusion::Group;
-
-bool is_matmul(const Group& group) { return group.anchor && group.anchor.as<graph::MatMul>() != nullptr; }
+using fusion::is_matmul;
 
 bool has_exponential(const Group& group) {
   return std::ranges::any_of(group.members, [](graph::Value member) {

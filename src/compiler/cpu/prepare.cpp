@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <utility>
 
 #include "compiler/cpu/schedule.h"
@@ -10,10 +9,6 @@ namespace castiron::cpu {
 namespace {
 
 using graph::Value;
-
-bool has_padding(const graph::Window& window) {
-  return std::ranges::any_of(window, [](const auto& axis) { return axis.before != 0 || axis.after != 0; });
-}
 
 // With so few channels, testing each tap's bounds would cost more than its arithmetic.
 Value convolve_padded(graph::Builder& builder, graph::Conv conv, Value data, Value weights) {
@@ -42,7 +37,7 @@ graph::Graph prepare(const graph::Graph& graph) {
 
     const auto* conv = old.as<graph::Conv>();
     if (conv == nullptr) return builder.cast(builder.matmul(left, right), old.dtype());
-    const bool pads_first = fusion::is_thin_convolution(old) && has_padding(conv->window);
+    const bool pads_first = fusion::is_thin_convolution(old) && fusion::has_padding(conv->window);
     return builder.cast(pads_first ? convolve_padded(builder, *conv, left, right)
                                    : builder.conv(left, right, conv->window, conv->groups),
                         old.dtype());

@@ -1,7 +1,5 @@
 #include "compiler/cpu/product_form.h"
 
-#include <algorithm>
-
 namespace castiron::cpu {
 namespace {
 
@@ -55,10 +53,6 @@ ProductForm convolution_form(const fusion::Group& group) {
 }
 
 }  // namespace
-
-bool ProductForm::has_padding() const {
-  return std::ranges::any_of(window, [](const auto& axis) { return axis.before != 0 || axis.after != 0; });
-}
 
 ProductForm product_form(const fusion::Group& group) {
   return group.anchor.as<graph::MatMul>() != nullptr ? matmul_form(group) : convolution_form(group);

@@ -18,7 +18,7 @@ struct ProductForm {
   std::function<fusion::Index(const fusion::Index& batch, const fusion::Index& row, const Dim& column)>
       result_index;
 
-  bool has_padding() const;
+  bool has_padding() const { return fusion::has_padding(window); }
 };
 
 ProductForm product_form(const fusion::Group& group);

@@ -16,7 +16,6 @@ constexpr size_t kLongestChain = 8;
 // Longer rows would not stay in the cache anyway, and are better divided among threads.
 constexpr int64_t kLongestRow = int64_t{1} << 16;
 
-bool is_matmul(const Group& group) { return group.anchor && group.anchor.as<graph::MatMul>() != nullptr; }
 bool is_reduction(const Group& group) { return group.anchor && group.anchor.as<graph::Reduce>() != nullptr; }
 
 bool reads(const Group& group, BufferId buffer) { return buffers_read(group).contains(buffer); }

@@ -4,6 +4,12 @@
 
 namespace castiron::fusion {
 
+bool is_matmul(const Group& group) { return group.anchor && group.anchor.as<graph::MatMul>() != nullptr; }
+
+bool has_padding(const graph::Window& window) {
+  return std::ranges::any_of(window, [](const auto& axis) { return axis.before != 0 || axis.after != 0; });
+}
+
 bool is_depthwise_convolution(graph::Value conv) {
   const int64_t groups = conv.as<graph::Conv>()->groups;
   return groups > 1 && conv.dim(1) == groups && conv.operand(0).dim(1) == groups;

@@ -56,6 +56,9 @@ Dim row_size(const Group& group, const Dim& rows);
 
 inline Dim bytes_of(graph::Value value) { return product(value.shape()) * dtype_bytes(value.dtype()); }
 
+bool is_matmul(const Group& group);
+bool has_padding(const graph::Window& window);
+
 // A convolution with so few channels in a group that it reads its input in any layout.
 bool is_thin_convolution(graph::Value conv);
 // One filter for each channel.
